@@ -1,0 +1,18 @@
+//! What Saltern's master and minion share.
+
+pub mod catalog;
+pub mod content;
+pub mod durable;
+pub mod facts;
+pub mod frame;
+pub mod hash;
+pub mod http;
+pub mod names;
+pub mod report;
+pub mod resources;
+pub mod tls;
+pub mod values;
+pub mod wire;
+
+pub use hash::Hash;
+pub use names::{InstanceId, JobId, Name, NodeId};

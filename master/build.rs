@@ -1,0 +1,5 @@
+fn main() {
+    // The projects that `init` writes are compiled in.
+    println!("cargo::rerun-if-changed=../examples/hello");
+    println!("cargo::rerun-if-changed=../examples/presto");
+}

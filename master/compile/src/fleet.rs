@@ -1,0 +1,230 @@
+//! The nodes of a cluster, as the master knows them. Nothing here is a node's own claim.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+
+use parking_lot::Mutex;
+use saltern_common::NodeId;
+use saltern_common::facts::Facts;
+use wildmatch::WildMatch;
+
+use crate::cluster::{Cluster, ShortName};
+use crate::value::{Data, Reads, Value};
+
+/// From the range that is set aside for documentation.
+const PLACEHOLDER_ADDRESS: &str = "192.0.2.1";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub id: NodeId,
+    pub pool: Option<String>,
+    /// The number in a pool node's name.
+    pub index: Option<u32>,
+    /// `None` until it is launched.
+    pub address: Option<IpAddr>,
+    /// A sandbox node's folder, and otherwise empty.
+    pub root: String,
+    pub labels: BTreeMap<String, String>,
+    /// Filled in by [`Fleet::new`].
+    pub roles: Vec<String>,
+}
+
+pub fn node_name(pool: &str, index: u32) -> Result<NodeId, String> {
+    format!("{pool}-{index:02}").parse()
+}
+
+impl Member {
+    pub fn new(id: NodeId) -> Self {
+        Self {
+            id,
+            pool: None,
+            index: None,
+            address: None,
+            root: String::new(),
+            labels: BTreeMap::new(),
+            roles: Vec::new(),
+        }
+    }
+
+    /// All the nodes that the pools call for, as they are before their launch.
+    pub fn planned(cluster: &Cluster) -> Vec<Self> {
+        let member = |pool: &ShortName, index| {
+            Some(Self {
+                pool: Some(pool.to_string()),
+                index: Some(index),
+                ..Self::new(node_name(pool.as_str(), index).ok()?)
+            })
+        };
+        cluster
+            .pool
+            .iter()
+            .flat_map(|(name, pool)| (1..=pool.count).filter_map(move |index| member(name, index)))
+            .collect()
+    }
+
+    pub(crate) fn value(&self) -> Value {
+        let unknown = if self.address.is_some() {
+            Reads::NOTHING
+        } else {
+            Reads::PLACEHOLDER
+        };
+        let address = self
+            .address
+            .map_or(PLACEHOLDER_ADDRESS.to_owned(), |address| {
+                address.to_string()
+            });
+        let labels = Value::table(
+            self.labels
+                .iter()
+                .map(|(key, value)| (key.as_str(), value.as_str().into())),
+        );
+        Value::table([
+            ("id", self.id.as_str().into()),
+            (
+                "pool",
+                self.pool.as_deref().map_or(Data::Null.into(), Value::from),
+            ),
+            (
+                "index",
+                self.index
+                    .map_or(Data::Null.into(), |index| i64::from(index).into()),
+            ),
+            ("address", Value::from(address).reading(unknown)),
+            ("root", Value::from(self.root.as_str()).reading(unknown)),
+            (
+                "roles",
+                self.roles
+                    .iter()
+                    .map(|role| role.as_str().into())
+                    .collect::<Vec<_>>()
+                    .into(),
+            ),
+            // A pool's node is launched with no labels; any other may have them by the time it joins.
+            (
+                "labels",
+                if self.pool.is_some() || self.address.is_some() {
+                    labels
+                } else {
+                    Data::Opaque.into()
+                },
+            ),
+        ])
+    }
+}
+
+pub struct Fleet {
+    members: Vec<Member>,
+    places: HashMap<NodeId, usize>,
+    values: Vec<Value>,
+    pub(crate) pools: Value,
+    peers: Mutex<HashMap<String, Value>>,
+    /// It only stands in for the real fleet, in an offline check.
+    pub(crate) has_unknown_members: bool,
+}
+
+impl Fleet {
+    /// With no `cluster`, no node has a role.
+    pub fn new(cluster: Option<&Cluster>, mut members: Vec<Member>) -> Self {
+        for (member, cluster) in members.iter_mut().zip(cluster.into_iter().cycle()) {
+            let pool = member
+                .pool
+                .as_ref()
+                .and_then(|pool| cluster.pool_named(pool))
+                .map(|pool| &pool.roles);
+            let assigned = cluster
+                .assign
+                .iter()
+                .filter(|it| it.target.matches(member, None))
+                .map(|it| &it.roles);
+            for role in Vec::from_iter(pool.into_iter().chain(assigned).flatten()) {
+                member
+                    .roles
+                    .extend((!member.roles.contains(role)).then(|| role.clone()));
+            }
+        }
+        members.sort_by(|a, b| (&a.pool, a.index, &a.id).cmp(&(&b.pool, b.index, &b.id)));
+        let values: Vec<_> = members.iter().map(Member::value).collect();
+        let mut pools: BTreeMap<_, Vec<_>> = cluster
+            .iter()
+            .flat_map(|it| it.pool.keys())
+            .map(|name| (name.as_str(), Vec::new()))
+            .collect();
+        for (member, value) in members.iter().zip(&values) {
+            member
+                .pool
+                .as_deref()
+                .and_then(|pool| pools.get_mut(pool))
+                .into_iter()
+                .for_each(|pool| pool.push(value.clone()));
+        }
+        let pools = Value::table(pools.into_iter().map(|(name, nodes)| (name, nodes.into())))
+            .reading(Reads::MEMBERS);
+        let places = members
+            .iter()
+            .enumerate()
+            .map(|(place, member)| (member.id.clone(), place))
+            .collect();
+        Self {
+            members,
+            places,
+            values,
+            pools,
+            peers: Mutex::default(),
+            has_unknown_members: false,
+        }
+    }
+
+    /// By pool, then index, then ID.
+    pub fn members(&self) -> &[Member] {
+        &self.members
+    }
+
+    pub fn member(&self, id: &NodeId) -> Option<&Member> {
+        self.places.get(id).map(|place| &self.members[*place])
+    }
+
+    /// Made once, and shared by every node that asks.
+    pub(crate) fn peers(&self, role: &str) -> Value {
+        let make = || {
+            let glob = WildMatch::new(role);
+            let peers = self
+                .members
+                .iter()
+                .zip(&self.values)
+                .filter(|(member, _)| member.roles.iter().any(|role| glob.matches(role)));
+            let unknown =
+                self.has_unknown_members && peers.clone().any(|(member, _)| member.pool.is_none());
+            let reads = if unknown {
+                Reads::MEMBERS | Reads::PLACEHOLDER
+            } else {
+                Reads::MEMBERS
+            };
+            Value::from(peers.map(|(_, value)| value.clone()).collect::<Vec<_>>()).reading(reads)
+        };
+        self.peers
+            .lock()
+            .entry(role.to_owned())
+            .or_insert_with(make)
+            .clone()
+    }
+}
+
+pub(crate) fn facts_value(facts: &Facts) -> Value {
+    Value::from(&serde_json::to_value(facts).unwrap_or_default()).reading(Reads::FACT)
+}
+
+/// A likely node, so that templates can be tried before there is a real one.
+pub(crate) fn placeholder_facts() -> Value {
+    let likely = serde_json::json!({
+        "hostname": "node", "kernel": "6.1", "arch": "x86_64", "memory": 16u64 << 30, "init": "systemd",
+        "package_manager": "apt", "cpu": {"count": 4, "model": "any"},
+        "os": {"id": "debian", "family": "debian", "version": "12", "codename": "bookworm", "name": "Debian"},
+    });
+    let known = Value::from(&likely);
+    let free_form = ["custom", "disks", "addresses"].map(|key| (key, Value::from(Data::Opaque)));
+    let entries = known
+        .keys()
+        .into_iter()
+        .filter_map(|key| Some((key, known.get(key)?)));
+    Value::table(entries.chain(free_form)).reading(Reads::FACT | Reads::PLACEHOLDER)
+}

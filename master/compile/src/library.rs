@@ -1,0 +1,242 @@
+//! A project's files, each parsed once for all nodes.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::diagnostic::{Diagnostic, Diagnostics, SourceFile, Span, nearest, suggest};
+use crate::document::{self, Node};
+use crate::files::{Files, Stored};
+use crate::state::State;
+use crate::template::Template;
+
+const LARGEST_DOCUMENT: u64 = 16 << 20;
+const LARGEST_TEMPLATE: u64 = 1 << 20;
+
+type Cache<T> = Mutex<HashMap<String, Result<Arc<T>, Diagnostics>>>;
+
+pub struct Library {
+    pub files: Box<dyn Files>,
+    states: Cache<State>,
+    templates: Cache<Template>,
+    sources: Mutex<Vec<Arc<SourceFile>>>,
+    mentions: Mutex<BTreeSet<Vec<String>>>,
+}
+
+impl Library {
+    pub fn new(files: impl Files + 'static) -> Self {
+        let (states, templates, sources, mentions) = Default::default();
+        Self {
+            files: Box::new(files),
+            states,
+            templates,
+            sources,
+            mentions,
+        }
+    }
+
+    pub fn stored(&self, path: &str) -> Result<Stored, String> {
+        self.files
+            .get(path)
+            .map_err(|error| format!("cannot read {path}: {error}"))?
+            .ok_or_else(|| {
+                let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+                let beside = self.names_in(folder);
+                let near = nearest(name, beside.iter().map(String::as_str))
+                    .map(|near| format!("; did you mean `{near}`?"));
+                format!("there is no file {path}{}", near.unwrap_or_default())
+            })
+    }
+
+    /// For suggestions. Loose files are not walked, since they may be a whole disk.
+    fn names_in(&self, folder: &str) -> Vec<String> {
+        if !self.files.is_open() {
+            return self.files.list(folder).unwrap_or_default();
+        }
+        let entries = Path::new(".")
+            .join(folder)
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten();
+        entries
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect()
+    }
+
+    fn source(
+        &self,
+        path: &str,
+        largest: u64,
+        named_at: Option<&Span>,
+    ) -> Result<Arc<SourceFile>, Diagnostic> {
+        let complain = |why: String| match named_at {
+            Some(span) => Diagnostic::at(span, why),
+            None => Diagnostic::in_file(path, why),
+        };
+        let stored = self.stored(path).map_err(complain)?;
+        if stored.content.size > Some(largest) {
+            return Err(complain(format!(
+                "{path} is larger than {} MiB",
+                largest >> 20
+            )));
+        }
+        document::source_file(
+            path,
+            &stored
+                .blob
+                .read()
+                .map_err(|error| complain(format!("cannot read {path}: {error}")))?,
+        )
+    }
+
+    pub fn document(&self, path: &str) -> Result<Node, Diagnostics> {
+        let source = self.source(path, LARGEST_DOCUMENT, None)?;
+        let node = document::parse(&source)?;
+        node.each_template(&mut |template| self.note_mentions(template));
+        self.sources.lock().push(source);
+        Ok(node)
+    }
+
+    pub fn note_mentions(&self, template: &Template) {
+        self.mentions
+            .lock()
+            .extend(template.mentions.iter().cloned());
+    }
+
+    pub fn template(&self, path: &str, named_at: &Span) -> Result<Arc<Template>, Diagnostics> {
+        cached(&self.templates, path, || {
+            let source = self.source(path, LARGEST_TEMPLATE, Some(named_at))?;
+            let template =
+                Template::parse(&source.text, &Span::new(&source, 0..source.text.len()))?;
+            self.note_mentions(&template);
+            Ok(template)
+        })
+    }
+
+    pub fn state(&self, path: &str) -> Result<Arc<State>, Diagnostics> {
+        cached(&self.states, path, || {
+            State::parse(path, self.document(path)?, self)
+        })
+    }
+
+    /// The file of a role: `a.b` is `a/b.toml` or `a/b/init.toml`.
+    pub fn state_path(&self, role: &str) -> Result<String, String> {
+        let valid = |part: &str| {
+            !part.is_empty()
+                && part
+                    .chars()
+                    .all(|c| c.is_alphanumeric() || "_-".contains(c))
+        };
+        let stem = Path::new(self.files.states())
+            .join(role.replace('.', "/"))
+            .display()
+            .to_string();
+        let mut paths = [format!("{stem}.toml"), format!("{stem}/init.toml")].into_iter();
+        paths
+            .find(|path| role.split('.').all(valid) && self.exists(path))
+            .ok_or_else(|| {
+                let roles = self.roles();
+                let help = suggest(
+                    &role.trim_end_matches(".toml").replace('/', "."),
+                    roles.iter().map(String::as_str),
+                );
+                format!(
+                    "there is no state `{role}`{}",
+                    help.map(|help| format!("; {help}")).unwrap_or_default()
+                )
+            })
+    }
+
+    pub fn is_parsed(&self, path: &str) -> bool {
+        self.states.lock().contains_key(path)
+    }
+
+    pub fn exists(&self, path: &str) -> bool {
+        self.is_parsed(path) || !matches!(self.files.get(path), Ok(None))
+    }
+
+    /// The name of every TOML file, whether or not it is meant as a state.
+    pub fn roles(&self) -> Vec<String> {
+        let paths = if self.files.is_open() {
+            self.names_in(self.files.states())
+        } else {
+            self.files.list(self.files.states()).unwrap_or_default()
+        };
+        let role = |path: &String| {
+            Some(
+                path.strip_suffix("/init.toml")
+                    .or(path.strip_suffix(".toml"))?
+                    .replace('/', "."),
+            )
+        };
+        paths.iter().filter_map(role).collect()
+    }
+
+    /// The file that defines one of the user's own resource types.
+    pub fn type_path(&self, name: &str) -> Option<String> {
+        self.state_path(&format!("types.{name}")).ok()
+    }
+
+    /// Where `relative` leads from the folder of `file`.
+    pub fn beside(&self, file: &str, relative: &str) -> Result<String, String> {
+        let joined = Path::new(file).with_file_name("").join(relative);
+        if self.files.is_open() {
+            return Ok(joined
+                .components()
+                .collect::<PathBuf>()
+                .display()
+                .to_string());
+        }
+        let mut path = PathBuf::new();
+        for component in joined.components() {
+            match component {
+                Component::ParentDir if path.pop() => {}
+                Component::CurDir => {}
+                other => path.push(other),
+            }
+        }
+        match path.starts_with(self.files.states()) {
+            true => Ok(path.display().to_string()),
+            false => Err(format!(
+                "{relative} is outside the states folder; move it there, or name it as file:///PATH with its `sha256`"
+            )),
+        }
+    }
+
+    /// Whether this text stands in one of the project's TOML files.
+    pub fn is_written_out(&self, text: &str) -> bool {
+        self.sources
+            .lock()
+            .iter()
+            .any(|source| source.text.contains(text))
+    }
+
+    /// Whether any template so far names this variable, a table above it, or something in it.
+    pub fn is_mentioned(&self, path: &[String]) -> bool {
+        let mentions = self.mentions.lock();
+        (0..path.len()).any(|length| mentions.contains(&path[..length]))
+            || mentions
+                .range(path.to_vec()..)
+                .next()
+                .is_some_and(|next| next.starts_with(path))
+    }
+}
+
+fn cached<T>(
+    cache: &Cache<T>,
+    path: &str,
+    load: impl FnOnce() -> Result<T, Diagnostics>,
+) -> Result<Arc<T>, Diagnostics> {
+    if let Some(known) = cache.lock().get(path) {
+        return known.clone();
+    }
+    let loaded = load().map(Arc::new);
+    cache
+        .lock()
+        .entry(path.to_owned())
+        .or_insert(loaded)
+        .clone()
+}

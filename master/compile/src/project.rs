@@ -1,0 +1,383 @@
+//! A project, ready to be compiled for any of its nodes.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use saltern_common::facts::Facts;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::{Cluster, ClusterFile, ProviderKind};
+use crate::compilation::{Compilation, Compiled, load_states};
+use crate::diagnostic::{Diagnostic, Diagnostics, SourceFile, Span};
+use crate::document::{Entry, Kind, Node};
+use crate::files::{Loose, Snapshot, stack_file};
+use crate::fleet::{Fleet, Member, facts_value, placeholder_facts};
+use crate::library::Library;
+use crate::scope::Scope;
+use crate::secrets::{InScope, Secrets};
+use crate::state::State;
+use crate::template::Frame;
+use crate::value::{Data, Value};
+use crate::vars::Var;
+
+pub struct Project {
+    pub(crate) library: Library,
+    pub(crate) file: ClusterFile,
+    pub secrets: Secrets,
+}
+
+/// One variable as a node sees it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Variable {
+    pub value: serde_json::Value,
+    pub file: String,
+    pub line: usize,
+}
+
+impl Project {
+    pub fn load(snapshot: Snapshot, stack: Option<&str>) -> Result<Self, Diagnostics> {
+        let library = Library::new(snapshot);
+        match (
+            ClusterFile::load(&library, stack),
+            Secrets::load(&library, &stack_file("secrets", stack)),
+        ) {
+            (Ok(file), Ok(secrets)) => Ok(Self {
+                library,
+                file,
+                secrets,
+            }),
+            (file, secrets) => {
+                let mut problems = file.err().unwrap_or_default();
+                problems.merge(secrets.err().unwrap_or_default());
+                Err(problems)
+            }
+        }
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.file.cluster
+    }
+
+    /// Says why, if there is no state of this name.
+    pub fn find_state(&self, role: &str) -> Result<(), String> {
+        self.library.state_path(role).map(drop)
+    }
+
+    /// An error at a key of `cluster.toml`, or as near to it as the file goes.
+    pub fn error_at(&self, path: &[&str], message: impl Into<String>) -> Diagnostic {
+        self.file.error(path, message)
+    }
+
+    /// A provider's table, with a pool's own keys laid over it.
+    pub fn settings<T: DeserializeOwned>(
+        &self,
+        provider: ProviderKind,
+        pool: Option<&str>,
+    ) -> Result<T, Diagnostics> {
+        let vars = Var::default();
+        let scope = Scope::new(&self.library, &vars);
+        let found = self
+            .file
+            .settings
+            .get(&(provider.name(), pool.map(str::to_owned)));
+        let (node, value) =
+            found.ok_or_else(|| self.error_at(&["pool"], "there is no such pool"))?;
+        scope.decode(value, node).map_err(|_| scope.problems())
+    }
+
+    /// A node with no `facts` is compiled against placeholders. With `only`, the catalog is that one
+    /// state's, as it would be among the node's roles.
+    pub fn compile(
+        &self,
+        fleet: &Fleet,
+        member: &Member,
+        facts: Option<&Facts>,
+        only: Option<&str>,
+    ) -> Result<Compiled, Diagnostics> {
+        let only = only
+            .map(|role| self.states(&[role.to_owned()]))
+            .transpose()?;
+        let roles = Vec::from_iter(
+            member
+                .roles
+                .iter()
+                .map(|role| self.state_path(role))
+                .collect::<Result<Vec<_>, _>>()?
+                .into_iter()
+                .chain(only.iter().flatten().map(|it| it.path.clone())),
+        );
+        let states = load_states(&self.library, &roles)?;
+        let vars = self.vars(&states, Some(member));
+        Compilation::run(
+            &self.scope(&vars, fleet, member, facts),
+            &states,
+            only.as_deref(),
+        )
+    }
+
+    /// Every variable that a node sees, by its dotted path.
+    pub fn variables(
+        &self,
+        fleet: &Fleet,
+        member: &Member,
+        facts: Option<&Facts>,
+    ) -> Result<BTreeMap<String, Variable>, Diagnostics> {
+        let states = self.states(&member.roles)?;
+        let vars = self.vars(&states, Some(member));
+        let mut variables = BTreeMap::new();
+        for (path, span) in vars.leaves() {
+            // A variable that is meant for other nodes need not make sense on this one.
+            let scope = self.scope(&vars, fleet, member, facts);
+            let value = match scope.variable(&path, span) {
+                Ok(Ok(value)) => value.shown(),
+                _ => format!(
+                    "[error: {}]",
+                    scope
+                        .problems()
+                        .iter()
+                        .next()
+                        .map_or("", |problem| &problem.message)
+                )
+                .into(),
+            };
+            let quote = |key: &String| {
+                if key.contains(['.', ' ']) {
+                    format!("{key:?}")
+                } else {
+                    key.clone()
+                }
+            };
+            let name = path.iter().map(quote).collect::<Vec<_>>().join(".");
+            variables.insert(
+                name,
+                Variable {
+                    value,
+                    file: span.file.path.clone(),
+                    line: span.line(),
+                },
+            );
+        }
+        Ok(variables)
+    }
+
+    /// Outputs see the defaults of every role in the project, and no secret.
+    pub fn outputs(
+        &self,
+        fleet: &Fleet,
+    ) -> Result<BTreeMap<String, serde_json::Value>, Diagnostics> {
+        let states = self.states(&self.assigned_roles())?;
+        let vars = self.vars(&states, None);
+        let mut scope = Scope::new(&self.library, &vars);
+        scope.fleet = Some(fleet);
+        scope.values = vec![
+            ("cluster", self.cluster_value()),
+            ("pools", fleet.pools.clone()),
+        ];
+        let output = |entry: &Entry| {
+            Some((
+                entry.key.to_string(),
+                scope.evaluate(&entry.node, &Frame::default()).ok()?.shown(),
+            ))
+        };
+        let outputs = self
+            .file
+            .node
+            .get("outputs")
+            .map_or(&[][..], Node::entries)
+            .iter()
+            .filter_map(output)
+            .collect();
+        scope.problems().unless_errors(outputs)
+    }
+
+    /// Compiles one state file for this machine, with no project around it. `settings` are taken as data.
+    pub fn compile_local(
+        file: &Path,
+        facts: &Facts,
+        settings: &[(Vec<String>, serde_json::Value)],
+    ) -> Result<(Compiled, Diagnostics), Diagnostics> {
+        let library = Library::new(Loose::around(file));
+        let states = load_states(&library, &[file.display().to_string()])?;
+        let layers: Vec<_> = settings
+            .iter()
+            .map(|(path, value)| setting(path, value))
+            .collect();
+        let mut vars = defaults(&states);
+        layers.iter().for_each(|layer| vars.lay(layer, false));
+        let id = "local"
+            .parse()
+            .map_err(|why| Diagnostic::in_file("", why))?;
+        let address = facts
+            .addresses
+            .first()
+            .copied()
+            .or(Some(std::net::Ipv4Addr::LOCALHOST.into()));
+        let mut scope = Scope::new(&library, &vars);
+        scope.values = vec![
+            (
+                "node",
+                Member {
+                    address,
+                    ..Member::new(id)
+                }
+                .value(),
+            ),
+            ("facts", facts_value(facts)),
+        ];
+        let compiled = Compilation::run(&scope, &states, None)?;
+        let unused = crate::check::unused_variables(
+            &library,
+            &defaults(&states),
+            &layers.iter().collect::<Vec<_>>(),
+        );
+        unused.clone().unless_errors((compiled, unused))
+    }
+
+    pub(crate) fn assigned_roles(&self) -> Vec<String> {
+        let cluster = self.cluster();
+        cluster
+            .pool
+            .values()
+            .flat_map(|pool| &pool.roles)
+            .chain(cluster.assign.iter().flat_map(|it| &it.roles))
+            .cloned()
+            .collect()
+    }
+
+    fn state_path(&self, role: &str) -> Result<String, Diagnostic> {
+        self.library
+            .state_path(role)
+            .map_err(|why| Diagnostic::in_file(crate::files::STATES, why))
+    }
+
+    pub(crate) fn states(&self, roles: &[String]) -> Result<Vec<Arc<State>>, Diagnostics> {
+        load_states(
+            &self.library,
+            &roles
+                .iter()
+                .map(|role| self.state_path(role))
+                .collect::<Result<Vec<_>, _>>()?,
+        )
+    }
+
+    /// The user's tables of variables, lowest first: all of them, or those that hold for a node.
+    pub(crate) fn layers(&self, applies: impl Fn(Layer) -> bool) -> Vec<&Node> {
+        let file = &self.file.node;
+        let pools = file
+            .get("pool")
+            .map_or(&[][..], Node::entries)
+            .iter()
+            .filter(|pool| applies(Layer::Pool(&pool.key)));
+        let assigned = file
+            .get("assign")
+            .map_or(&[][..], Node::items)
+            .iter()
+            .enumerate()
+            .filter(|(place, _)| applies(Layer::Assignment(*place)));
+        let owners = [file]
+            .into_iter()
+            .chain(pools.map(|pool| &pool.node))
+            .chain(assigned.map(|(_, node)| node));
+        owners.filter_map(|owner| owner.get("vars")).collect()
+    }
+
+    fn vars<'a>(&'a self, states: &'a [Arc<State>], member: Option<&Member>) -> Var<'a> {
+        let mut vars = defaults(states);
+        let applies = |layer: Layer| match (layer, member) {
+            (Layer::Pool(pool), Some(member)) => member.pool.as_deref() == Some(pool),
+            (Layer::Assignment(place), Some(member)) => {
+                self.cluster().assign[place].target.matches(member, None)
+            }
+            (_, None) => false,
+        };
+        self.layers(applies)
+            .into_iter()
+            .for_each(|layer| vars.lay(layer, false));
+        vars
+    }
+
+    fn cluster_value(&self) -> Value {
+        Value::table([
+            ("name", self.cluster().name.as_str().into()),
+            ("provider", self.cluster().provider.name().into()),
+        ])
+    }
+
+    fn scope<'a>(
+        &'a self,
+        vars: &'a Var<'a>,
+        fleet: &'a Fleet,
+        member: &'a Member,
+        facts: Option<&Facts>,
+    ) -> Scope<'a> {
+        let mut scope = Scope::new(&self.library, vars);
+        scope.fleet = Some(fleet);
+        scope.secrets = Some(InScope {
+            secrets: &self.secrets,
+            member,
+        });
+        scope.values = vec![
+            ("node", member.value()),
+            ("facts", facts.map_or_else(placeholder_facts, facts_value)),
+            ("pools", fleet.pools.clone()),
+            ("cluster", self.cluster_value()),
+        ];
+        scope
+    }
+}
+
+pub(crate) enum Layer<'a> {
+    Pool(&'a str),
+    Assignment(usize),
+}
+
+pub(crate) fn defaults(states: &[Arc<State>]) -> Var<'_> {
+    let mut vars = Var::default();
+    states
+        .iter()
+        .filter_map(|state| state.vars.as_ref())
+        .for_each(|node| vars.lay(node, true));
+    vars
+}
+
+/// A layer that sets one variable from the command line.
+fn setting(path: &[String], value: &serde_json::Value) -> Node {
+    let file = Arc::new(SourceFile {
+        path: "--var".to_owned(),
+        text: path.join("."),
+    });
+    let span = Span::new(&file, 0..file.text.len());
+    let leaf = Node {
+        span: span.clone(),
+        kind: Kind::Literal(Value::from(value)),
+    };
+    let leaf = match &leaf.kind {
+        Kind::Literal(Value {
+            data: Data::Table(_),
+            ..
+        }) => {
+            let entries = value
+                .as_object()
+                .into_iter()
+                .flatten()
+                .flat_map(|(key, item)| {
+                    setting(std::slice::from_ref(key), item).entries().to_vec()
+                });
+            Node {
+                span: span.clone(),
+                kind: Kind::Table(entries.collect()),
+            }
+        }
+        _ => leaf,
+    };
+    path.iter().rev().fold(leaf, |node, key| Node {
+        span: span.clone(),
+        kind: Kind::Table(vec![Entry {
+            key: key.as_str().into(),
+            key_span: span.clone(),
+            node,
+        }]),
+    })
+}

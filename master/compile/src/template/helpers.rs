@@ -1,0 +1,314 @@
+//! The helpers that templates may call.
+
+use std::cmp::Ordering;
+use std::ops::RangeInclusive;
+
+use wildmatch::WildMatch;
+
+use super::numbers::{self, Number};
+use super::{LARGEST_VALUE, encoders};
+use crate::scope::Scope;
+use crate::value::{Data, Value};
+
+pub type Outcome = Result<Value, String>;
+
+#[derive(Debug)]
+pub struct Helper {
+    pub name: &'static str,
+    pub usage: &'static str,
+    pub(super) arity: RangeInclusive<usize>,
+    pub(super) body: Body,
+    /// If not, it only counts or passes on a collection's items, which keep their own records.
+    pub(super) looks_inside: bool,
+}
+
+/// All but `Function` evaluate only the arguments that they need.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Body {
+    Function(fn(&[Value], &Scope) -> Outcome),
+    Default,
+    Defined,
+    Choose,
+    /// `and` stops at the first false value, `or` at the first true one.
+    StopAt(bool),
+}
+
+const MANY: usize = 100;
+
+const fn special(
+    name: &'static str,
+    usage: &'static str,
+    arity: RangeInclusive<usize>,
+    body: Body,
+) -> Helper {
+    Helper {
+        name,
+        usage,
+        arity,
+        body,
+        looks_inside: false,
+    }
+}
+
+const fn shallow(
+    name: &'static str,
+    usage: &'static str,
+    arity: RangeInclusive<usize>,
+    function: fn(&[Value], &Scope) -> Outcome,
+) -> Helper {
+    special(name, usage, arity, Body::Function(function))
+}
+
+const fn helper(
+    name: &'static str,
+    usage: &'static str,
+    arity: RangeInclusive<usize>,
+    function: fn(&[Value], &Scope) -> Outcome,
+) -> Helper {
+    Helper {
+        name,
+        usage,
+        arity,
+        body: Body::Function(function),
+        looks_inside: true,
+    }
+}
+
+pub static ALL: &[Helper] = &[
+    special("default", "VALUE FALLBACK", 2..=2, Body::Default),
+    special("defined", "NAME", 1..=1, Body::Defined),
+    special("if", "CONDITION THEN ELSE", 3..=3, Body::Choose),
+    special("and", "A B...", 2..=MANY, Body::StopAt(false)),
+    special("or", "A B...", 2..=MANY, Body::StopAt(true)),
+    shallow("not", "A", 1..=1, |a, _| Ok((!a[0].truth()?).into())),
+    helper("eq", "A B", 2..=2, |a, _| Ok(same(&a[0], &a[1]).into())),
+    helper("ne", "A B", 2..=2, |a, _| Ok((!same(&a[0], &a[1])).into())),
+    helper("lt", "A B", 2..=2, |a, _| Ok(order(a)?.is_lt().into())),
+    helper("le", "A B", 2..=2, |a, _| Ok(order(a)?.is_le().into())),
+    helper("gt", "A B", 2..=2, |a, _| Ok(order(a)?.is_gt().into())),
+    helper("ge", "A B", 2..=2, |a, _| Ok(order(a)?.is_ge().into())),
+    helper("version", "A OPERATOR B", 3..=3, |a, _| {
+        numbers::compare_versions(&a[0].text()?, &a[1].text()?, &a[2].text()?)
+    }),
+    helper("matches", "TEXT GLOB", 2..=2, |a, _| {
+        Ok(WildMatch::new(&a[1].text()?).matches(&a[0].text()?).into())
+    }),
+    helper("only", "TEXT CHARACTERS", 2..=2, only),
+    helper("contains", "WHOLE PART", 2..=2, contains),
+    helper("add", "A B...", 2..=MANY, |a, _| {
+        numbers::fold(a, i64::checked_add, |x, y| x + y)
+    }),
+    helper("sub", "A B...", 2..=MANY, |a, _| {
+        numbers::fold(a, i64::checked_sub, |x, y| x - y)
+    }),
+    helper("mul", "A B...", 2..=MANY, |a, _| {
+        numbers::fold(a, i64::checked_mul, |x, y| x * y)
+    }),
+    helper("div", "A B...", 2..=MANY, |a, _| {
+        numbers::fold(a, i64::checked_div, |x, y| x / y)
+    }),
+    helper("mod", "A B", 2..=2, |a, _| {
+        numbers::fold(a, i64::checked_rem_euclid, f64::rem_euclid)
+    }),
+    helper("min", "A B...", 2..=MANY, |a, _| {
+        numbers::fold(a, |x, y| Some(x.min(y)), f64::min)
+    }),
+    helper("max", "A B...", 2..=MANY, |a, _| {
+        numbers::fold(a, |x, y| Some(x.max(y)), f64::max)
+    }),
+    helper("int", "NUMBER", 1..=1, |a, _| {
+        Ok(Number::of(&a[0])?.floor()?.into())
+    }),
+    helper("bytes", "SIZE [UNIT]", 1..=2, |a, _| {
+        numbers::bytes(&a[0], a.get(1))
+    }),
+    helper("range", "FIRST LAST", 2..=2, |a, _| {
+        numbers::range(&a[0], &a[1])
+    }),
+    shallow("len", "VALUE", 1..=1, len),
+    shallow("keys", "TABLE", 1..=1, |a, _| {
+        Ok(entries(&a[0])?
+            .into_iter()
+            .map(|(key, _)| key)
+            .collect::<Vec<_>>()
+            .into())
+    }),
+    shallow("list", "ITEM...", 1..=MANY, |a, _| Ok(a.to_vec().into())),
+    shallow("lookup", "COLLECTION KEY...", 2..=MANY, lookup),
+    shallow("pluck", "COLLECTION KEY", 2..=2, pluck),
+    shallow("peers", "ROLE", 1..=1, |a, scope| scope.peers(&a[0])),
+    helper("concat", "A B...", 2..=MANY, concat),
+    helper("join", "LIST SEPARATOR", 2..=2, join),
+    helper("split", "TEXT SEPARATOR", 2..=2, split),
+    helper("replace", "TEXT OLD NEW", 3..=3, replace),
+    helper("lower", "TEXT", 1..=1, |a, _| {
+        Ok(a[0].text()?.to_lowercase().into())
+    }),
+    helper("upper", "TEXT", 1..=1, |a, _| {
+        Ok(a[0].text()?.to_uppercase().into())
+    }),
+    helper("trim", "TEXT", 1..=1, |a, _| Ok(a[0].text()?.trim().into())),
+    helper("format", "PATTERN VALUE...", 1..=MANY, |a, _| {
+        numbers::format(&a[0].text()?, &a[1..])
+    }),
+    helper("fail", "MESSAGE...", 1..=MANY, |a, _| {
+        Err(a.iter().map(Value::text).collect::<Result<_, _>>()?)
+    }),
+    helper("json", "VALUE", 1..=1, |a, _| {
+        encoders::json(&a[0]).map(Value::from)
+    }),
+    helper("yaml", "VALUE", 1..=1, |a, _| {
+        encoders::yaml(&a[0]).map(Value::from)
+    }),
+    helper("toml", "VALUE", 1..=1, |a, _| {
+        encoders::toml(&a[0]).map(Value::from)
+    }),
+    helper("properties", "TABLE", 1..=1, |a, _| {
+        encoders::properties(&a[0]).map(Value::from)
+    }),
+    helper("shell", "WORD-OR-LIST...", 1..=MANY, |a, _| {
+        encoders::shell(a).map(Value::from)
+    }),
+];
+
+/// A number equals its own digits as text, since facts such as a version are text.
+fn same(a: &Value, b: &Value) -> bool {
+    match (a.text(), b.text()) {
+        (Ok(a_text), Ok(b_text)) => a_text == b_text,
+        _ => a == b,
+    }
+}
+
+fn order(pair: &[Value]) -> Result<Ordering, String> {
+    Number::of(&pair[0])?.compare(Number::of(&pair[1])?)
+}
+
+fn entries(value: &Value) -> Result<Vec<(Value, Value)>, String> {
+    value
+        .entries()
+        .ok_or_else(|| format!("expected a list or a table, found {}", value.kind()))
+}
+
+fn fitting(size: usize) -> Result<(), String> {
+    (size <= LARGEST_VALUE)
+        .then_some(())
+        .ok_or_else(|| format!("a value may take {} MiB", LARGEST_VALUE >> 20))
+}
+
+/// Whether the text is not empty and has only the characters given, among which `a-z` is a range.
+fn only(arguments: &[Value], _: &Scope) -> Outcome {
+    let (text, set) = (
+        arguments[0].text()?,
+        arguments[1].text()?.chars().take(300).collect::<Vec<_>>(),
+    );
+    let is_dash_of_range = |at: usize| set[at] == '-' && at > 0 && at + 1 < set.len();
+    let allowed = |c: char| {
+        (0..set.len()).any(|at| {
+            if is_dash_of_range(at) {
+                (set[at - 1]..=set[at + 1]).contains(&c)
+            } else {
+                set[at] == c
+            }
+        })
+    };
+    Ok((!text.is_empty() && text.chars().all(allowed)).into())
+}
+
+fn contains(arguments: &[Value], _: &Scope) -> Outcome {
+    let part = &arguments[1];
+    Ok(match &arguments[0].data {
+        Data::List(items) => items.iter().any(|item| same(item, part)),
+        Data::Table(table) => table.contains_key(&*part.text()?),
+        _ => arguments[0].text()?.contains(&*part.text()?),
+    }
+    .into())
+}
+
+fn len(arguments: &[Value], _: &Scope) -> Outcome {
+    Ok(match &arguments[0].data {
+        Data::List(items) => items.len(),
+        Data::Table(table) => table.len(),
+        _ => arguments[0].text()?.chars().count(),
+    }
+    .into())
+}
+
+/// The entry for the first of the keys that has one.
+fn lookup(arguments: &[Value], _: &Scope) -> Outcome {
+    let keys = arguments[1..]
+        .iter()
+        .map(Value::text)
+        .collect::<Result<Vec<_>, _>>()?;
+    keys.iter()
+        .find_map(|key| arguments[0].get(key))
+        .ok_or_else(|| {
+            let help = crate::diagnostic::suggest(&keys[0], arguments[0].keys());
+            format!(
+                "there is no entry for {}{}",
+                keys.join(" or "),
+                help.map(|help| format!("; {help}")).unwrap_or_default()
+            )
+        })
+}
+
+fn pluck(arguments: &[Value], scope: &Scope) -> Outcome {
+    let items = entries(&arguments[0])?.into_iter();
+    Ok(items
+        .map(|(_, item)| lookup(&[item, arguments[1].clone()], scope))
+        .collect::<Result<Vec<_>, _>>()?
+        .into())
+}
+
+/// Lists give a list, and anything else gives text.
+fn concat(arguments: &[Value], _: &Scope) -> Outcome {
+    fitting(arguments.iter().map(|argument| argument.weight).sum())?;
+    if !matches!(arguments[0].data, Data::List(_)) {
+        return Ok(arguments
+            .iter()
+            .map(Value::text)
+            .collect::<Result<String, _>>()?
+            .into());
+    }
+    let lists = arguments
+        .iter()
+        .map(entries)
+        .collect::<Result<Vec<_>, _>>()?;
+    Ok(lists
+        .into_iter()
+        .flatten()
+        .map(|(_, item)| item)
+        .collect::<Vec<_>>()
+        .into())
+}
+
+fn join(arguments: &[Value], _: &Scope) -> Outcome {
+    let (items, separator) = (entries(&arguments[0])?, arguments[1].text()?);
+    fitting(items.len() * separator.len())?;
+    Ok(items
+        .iter()
+        .map(|(_, item)| item.text())
+        .collect::<Result<Vec<_>, _>>()?
+        .join(&separator)
+        .into())
+}
+
+fn split(arguments: &[Value], _: &Scope) -> Outcome {
+    let (text, separator) = (arguments[0].text()?, arguments[1].text()?);
+    fitting(text.matches(&*separator).count() * 64)?;
+    Ok(text
+        .split(&*separator)
+        .filter(|_| !text.is_empty())
+        .map(Value::from)
+        .collect::<Vec<_>>()
+        .into())
+}
+
+fn replace(arguments: &[Value], _: &Scope) -> Outcome {
+    let (text, old, new) = (
+        arguments[0].text()?,
+        arguments[1].text()?,
+        arguments[2].text()?,
+    );
+    fitting(text.matches(&*old).count() * new.len())?;
+    Ok(text.replace(&*old, &new).into())
+}

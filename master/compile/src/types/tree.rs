@@ -1,0 +1,244 @@
+//! A folder, and a folder with all that is in it.
+
+use std::collections::BTreeSet;
+
+use saltern_common::Name;
+use saltern_common::resources::{self, Access};
+use saltern_common::values::{AbsPath, Mode};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use wildmatch::WildMatch;
+
+use super::{Declared, Lowered, Part, Site};
+use crate::value::Reads;
+
+/// A folder.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Dir {
+    /// Where it is. Missing folders above it are made.
+    path: AbsPath,
+    /// The user who owns it.
+    owner: Option<Name>,
+    /// Its group.
+    group: Option<Name>,
+    /// Its permissions, in octal and in quotes.
+    mode: Option<Mode>,
+    /// Remove the entries that no resource claims.
+    #[serde(default)]
+    purge: bool,
+    /// Globs for names that a purge spares.
+    #[serde(default)]
+    exclude: Vec<String>,
+    /// Remove the folder and all that is in it.
+    #[serde(default)]
+    absent: bool,
+}
+
+impl Dir {
+    fn part(self, type_name: &str, site: &Site) -> Result<Part, crate::scope::Reported> {
+        if self.purge || self.absent {
+            site.guard_removal(&self.path)?;
+        }
+        site.ensure(
+            self.path.as_str() != "/",
+            "path",
+            "the root folder cannot be managed",
+        )?;
+        let access = if self.absent {
+            Access::default()
+        } else {
+            Access {
+                owner: self.owner,
+                group: self.group,
+                mode: self.mode,
+            }
+        };
+        // The names to keep are filled in once all the node's resources are known.
+        let purge = (self.purge && !self.absent).then(Vec::new);
+        let dir = resources::Dir {
+            path: self.path.clone(),
+            access,
+            purge,
+            exclude: self.exclude,
+            absent: self.absent,
+        };
+        Ok(Part::new(type_name, self.path, dir))
+    }
+}
+
+impl Declared for Dir {
+    const NAME: &'static str = "dir";
+    const ID_KEY: Option<&'static str> = Some("path");
+
+    fn lower(mut self, site: &Site) -> Lowered {
+        self.exclude = spared_in("", &Exclusion::all(&self.exclude));
+        Ok(vec![self.part(Self::NAME, site)?])
+    }
+}
+
+/// A folder of the project, copied with all that is in it.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Tree {
+    /// Where the copy is.
+    path: AbsPath,
+    /// The folder to copy, relative to the state.
+    source: Option<String>,
+    /// Render the files that end in `.hbs`, and drop that ending.
+    #[serde(default)]
+    templates: bool,
+    /// Remove whatever is not in the source and is claimed by no other resource.
+    #[serde(default)]
+    purge: bool,
+    /// Globs for what is neither copied nor purged: a name anywhere, or a path from the top.
+    #[serde(default)]
+    exclude: Vec<String>,
+    /// The user who owns all of it.
+    owner: Option<Name>,
+    /// The group of all of it.
+    group: Option<Name>,
+    /// The files' permissions.
+    mode: Option<Mode>,
+    /// The folders' permissions.
+    dir_mode: Option<Mode>,
+    /// Remove the copy and all that is in it.
+    #[serde(default)]
+    absent: bool,
+}
+
+impl Declared for Tree {
+    const NAME: &'static str = "tree";
+    const ID_KEY: Option<&'static str> = Some("path");
+
+    fn lower(self, site: &Site) -> Lowered {
+        site.needs_one_of(&["source", "absent"])?;
+        let exclusions = Exclusion::all(&self.exclude);
+        let dir = |path, relative: &str| Dir {
+            path,
+            owner: self.owner.clone(),
+            group: self.group.clone(),
+            mode: self.dir_mode,
+            purge: self.purge,
+            exclude: spared_in(relative, &exclusions),
+            absent: self.absent,
+        };
+        let mut parts = vec![dir(self.path.clone(), "").part(Self::NAME, site)?];
+        let Some(source) = self.source.as_ref().filter(|_| !self.absent) else {
+            return Ok(parts);
+        };
+        site.ensure(!source.trim().is_empty(), "source", "`source` is empty")?;
+        let folder = site.project_path("source", source.trim())?;
+        let names = site
+            .scope
+            .library
+            .files
+            .list(&folder)
+            .map_err(|error| site.refuse("source", format!("cannot read {folder}: {error}")))?;
+        // Otherwise a slip in the name would purge everything.
+        site.ensure(
+            !names.is_empty(),
+            "source",
+            format!("there is no folder {folder} with files in it"),
+        )?;
+
+        let inside = |relative: &str| {
+            self.path
+                .join(relative)
+                .map_err(|why| site.refuse("source", why))
+        };
+        let mut folders = BTreeSet::new();
+        for name in &names {
+            let rendered = name.strip_suffix(".hbs").filter(|_| self.templates);
+            if exclusions
+                .iter()
+                .any(|it| it.covers(name) || rendered.is_some_and(|name| it.covers(name)))
+            {
+                continue;
+            }
+            for (end, _) in name
+                .match_indices('/')
+                .filter(|(end, _)| folders.insert(&name[..*end]))
+            {
+                parts.push(dir(inside(&name[..end])?, &name[..end]).part(Dir::NAME, site)?);
+            }
+            let from = format!("{folder}/{name}");
+            let stored = site.stored("source", &from)?;
+            let (content, reads) = if rendered.is_some() {
+                site.render("source", &from)?
+            } else {
+                (stored.content, Reads::NOTHING)
+            };
+            let path = inside(rendered.unwrap_or(name))?;
+            let access = Access {
+                owner: self.owner.clone(),
+                group: self.group.clone(),
+                mode: self.mode,
+            };
+            let file = resources::File {
+                executable: stored.executable,
+                ..site.file(path.clone(), Some(content), access, reads)
+            };
+            parts.push(Part::new("file", path, file).reading(reads));
+        }
+        Ok(parts)
+    }
+}
+
+/// A glob for each step of a path, or one glob for a name at any depth.
+struct Exclusion {
+    steps: Vec<WildMatch>,
+    anywhere: bool,
+}
+
+impl Exclusion {
+    fn all(globs: &[String]) -> Vec<Self> {
+        let parse = |glob: &String| {
+            let glob = glob.trim().trim_start_matches("**/").trim_end_matches('/');
+            let steps = glob
+                .split('/')
+                .filter(|step| !matches!(*step, "" | "."))
+                .map(WildMatch::new)
+                .collect();
+            Self {
+                steps,
+                anywhere: !glob.contains('/'),
+            }
+        };
+        globs
+            .iter()
+            .map(parse)
+            .filter(|it| !it.steps.is_empty())
+            .collect()
+    }
+
+    fn covers(&self, relative: &str) -> bool {
+        let mut names = relative.split('/');
+        match self.anywhere {
+            true => names.any(|name| self.steps[0].matches(name)),
+            false => self
+                .steps
+                .iter()
+                .all(|step| names.next().is_some_and(|name| step.matches(name))),
+        }
+    }
+}
+
+/// The globs for names that a purge of one folder spares: what is excluded, or leads to it.
+fn spared_in(folder: &str, exclusions: &[Exclusion]) -> Vec<String> {
+    let names: Vec<_> = folder.split('/').filter(|name| !name.is_empty()).collect();
+    let next_step = |it: &Exclusion| match it.anywhere {
+        true => Some(it.steps[0].to_string()),
+        false
+            if it
+                .steps
+                .iter()
+                .zip(&names)
+                .all(|(step, name)| step.matches(name)) =>
+        {
+            it.steps.get(names.len()).map(ToString::to_string)
+        }
+        false => None,
+    };
+    exclusions.iter().filter_map(next_step).collect()
+}

@@ -1,0 +1,184 @@
+//! The way to the master.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use saltern_common::{Hash, frame};
+use saltern_compile::files::Snapshot;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncWriteExt, BufStream};
+use tokio::net::UnixStream;
+
+use super::workspace::Workspace;
+use crate::control::{self, Event, Request, Response, Revision, RevisionFile};
+use crate::daemon::Master;
+
+/// For a master that is starting or stopping, or another command that stands in for one.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Client<'a> {
+    workspace: &'a Workspace,
+    /// With no master running, this process opens its data and answers for it. No node is connected then.
+    stand_in: Option<Arc<Master>>,
+}
+
+fn dial(workspace: &Workspace) -> Result<Option<UnixStream>> {
+    use std::io::ErrorKind::{ConnectionRefused, NotFound};
+    match control::at_socket(&workspace.data_dir, std::os::unix::net::UnixStream::connect) {
+        Err(error) if matches!(error.kind(), NotFound | ConnectionRefused) => Ok(None),
+        Err(error) => Err(error).with_context(|| {
+            format!(
+                "cannot reach the master in {}",
+                workspace.data_dir.display()
+            )
+        }),
+        Ok(stream) => {
+            stream.set_nonblocking(true)?;
+            Ok(Some(UnixStream::from_std(stream)?))
+        }
+    }
+}
+
+impl<'a> Client<'a> {
+    /// For commands that need nodes. They fail, and say why, if no master is running.
+    pub fn of_running(workspace: &'a Workspace) -> Self {
+        Self {
+            workspace,
+            stand_in: None,
+        }
+    }
+
+    pub async fn of_any(workspace: &'a Workspace) -> Result<Self> {
+        let deadline = Instant::now() + PATIENCE;
+        while dial(workspace)?.is_none() {
+            if let Some(master) = Master::open(workspace.make_data_dir()?)? {
+                return Ok(Self {
+                    workspace,
+                    stand_in: Some(master),
+                });
+            }
+            ensure!(
+                Instant::now() < deadline,
+                "another saltern command has {} open",
+                workspace.data_dir.display()
+            );
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(Self::of_running(workspace))
+    }
+
+    /// Lets go of the master's data, if this process has it open.
+    pub async fn close(self) {
+        while self
+            .stand_in
+            .as_ref()
+            .is_some_and(|master| Arc::strong_count(master) > 1)
+        {
+            tokio::task::yield_now().await;
+        }
+    }
+
+    pub fn into_stand_in(self) -> Option<Arc<Master>> {
+        self.stand_in
+    }
+
+    pub fn is_running(workspace: &Workspace) -> Result<bool> {
+        Ok(dial(workspace)?.is_some())
+    }
+
+    fn connect(&self) -> Result<UnixStream> {
+        let Some(master) = &self.stand_in else {
+            return dial(self.workspace)?
+                .context("no master is running; `saltern up` or `saltern master` starts one");
+        };
+        let (ours, theirs) = UnixStream::pair()?;
+        master.attend(theirs);
+        Ok(ours)
+    }
+
+    pub async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        self.exchange(request, None, &mut |event| super::show::note_only(&event))
+            .await
+    }
+
+    pub async fn follow<T: DeserializeOwned>(
+        &self,
+        request: Request,
+        mut on_event: impl FnMut(Event),
+    ) -> Result<T> {
+        let exchange = self.exchange(request, None, &mut on_event);
+        tokio::select! {
+            answer = exchange => answer,
+            // With a stand-in, the work ends with this process, and the journal sees to the rest.
+            _ = tokio::signal::ctrl_c() => match self.stand_in {
+                Some(_) => bail!("interrupted; run the command again to finish"),
+                None => bail!("interrupted; the master goes on with the work, and `saltern status` shows how far it is"),
+            },
+        }
+    }
+
+    /// Makes the project's files a revision of the master's.
+    pub async fn upload(&self, snapshot: &Snapshot) -> Result<Hash> {
+        let files = snapshot.0.iter().map(|(path, file)| {
+            (
+                path.clone(),
+                RevisionFile {
+                    content: file.content,
+                    executable: file.executable,
+                },
+            )
+        });
+        let revision = Revision {
+            stack: self.workspace.stack.clone(),
+            files: files.collect(),
+        };
+        self.exchange(Request::Upload(revision), Some(snapshot), &mut drop)
+            .await
+    }
+
+    async fn exchange<T: DeserializeOwned>(
+        &self,
+        request: Request,
+        snapshot: Option<&Snapshot>,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<T> {
+        let mut stream = BufStream::with_capacity(64 << 10, 64 << 10, self.connect()?);
+        frame::send(&mut stream, &request).await?;
+        loop {
+            // If the master has given up, its reason is still there to be read.
+            stream.flush().await.ok();
+            match frame::receive(stream.get_mut(), usize::MAX).await {
+                Ok(Response::Event(event)) => on_event(event),
+                Ok(Response::Done(answer)) => return Ok(answer),
+                Ok(Response::Failed(failure)) => return Err(failure.into_error()),
+                Ok(Response::Send(hashes)) => {
+                    let files: HashMap<_, _> = snapshot
+                        .iter()
+                        .flat_map(|it| it.0.values())
+                        .map(|file| (file.content.hash, file))
+                        .collect();
+                    for file in hashes.iter().filter_map(|hash| files.get(hash)) {
+                        if file
+                            .blob
+                            .send(file.content.size.unwrap_or(0), &mut stream)
+                            .await
+                            .is_err()
+                        {
+                            stream.shutdown().await.ok();
+                            break;
+                        }
+                    }
+                }
+                Err(frame::Error::Lost(_)) => bail!(
+                    "the master stopped before it answered; see {}",
+                    self.workspace.data_dir.join("master.log").display()
+                ),
+                Err(error) => bail!(
+                    "{error}; if Saltern was upgraded, run `saltern master stop` and start it again"
+                ),
+            }
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Starts and stops the master.
+
+use std::fs::{File, OpenOptions};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use saltern_common::durable;
+
+use super::Exit;
+use super::client::Client;
+use super::show::Printer;
+use super::workspace::Workspace;
+use crate::control::{self, Info, Listen, Request, Usage};
+use crate::providers;
+
+const READY: &str = "ready";
+/// A log that has passed this size is set aside when the master next starts.
+const LARGEST_LOG: u64 = 10 << 20;
+
+pub async fn serve(workspace: &Workspace, background: bool) -> Result<Exit> {
+    let listen = providers::listen(&workspace.project(&workspace.snapshot()?)?);
+    let master = Client::of_any(workspace)
+        .await?
+        .into_stand_in()
+        .context("a master is running already; `saltern master stop` stops it")?;
+    if background {
+        nix::unistd::setsid()?;
+    }
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .init();
+    let ready = |info: &Info| {
+        if background {
+            // Whoever started this reads both streams until they are closed.
+            print!("{READY}");
+            std::io::Write::flush(&mut std::io::stdout())?;
+            let log = open_log(workspace)?;
+            nix::unistd::dup2_stdout(&log)?;
+            nix::unistd::dup2_stderr(&log)?;
+        }
+        let address = info
+            .address
+            .map(|address| address.to_string())
+            .unwrap_or_default();
+        tracing::info!(
+            "listening on {address}; minions pin the fingerprint {}",
+            info.fingerprint
+        );
+        Ok(())
+    };
+    master.clone().serve(listen, background, ready).await?;
+    // The lock is let go only as the process ends, since that is what `stop` waits for.
+    std::mem::forget(master);
+    Ok(Exit::Success)
+}
+
+fn open_log(workspace: &Workspace) -> Result<File> {
+    let path = workspace.data_dir.join("master.log");
+    if path.metadata().is_ok_and(|log| log.len() > LARGEST_LOG) {
+        std::fs::rename(&path, path.with_extension("log.1"))?;
+    }
+    Ok(OpenOptions::new().create(true).append(true).open(path)?)
+}
+
+/// Sees to it that a master is running as the project wants. Says whether there was none before.
+pub async fn ensure_running(workspace: &Workspace, listen: Listen) -> Result<bool> {
+    let was_running = Client::is_running(workspace)?;
+    if was_running {
+        let info: Info = Client::of_running(workspace).ask(Request::Info).await?;
+        if info.listen == Some(listen) && info.version == control::VERSION {
+            return Ok(false);
+        }
+        ensure!(info.background, Usage("the running master is of another version, or listens otherwise than the project now says; restart it".to_owned()));
+        shut_down(workspace).await?;
+    }
+    let mut command = Command::new(std::env::current_exe()?);
+    command
+        .arg("-C")
+        .arg(&workspace.folder)
+        .args(workspace.stack.iter().flat_map(|stack| ["--stack", stack]));
+    command.args(["master", "--background"]).current_dir("/");
+    let mut child = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .context("cannot start the master")?;
+    let (stdout, stderr) = child
+        .stdout
+        .take()
+        .zip(child.stderr.take())
+        .context("the master has no output")?;
+    let complaint = std::io::read_to_string(stderr)?;
+    // Another `up` may have got there first.
+    if std::io::read_to_string(stdout)? != READY && !Client::is_running(workspace)? {
+        bail!(
+            "the master did not start: {}",
+            complaint.trim().trim_start_matches("error: ")
+        );
+    }
+    Ok(!was_running)
+}
+
+/// Returns when the master's process is gone.
+pub async fn shut_down(workspace: &Workspace) -> Result<()> {
+    let _: Info = Client::of_running(workspace).ask(Request::Stop).await?;
+    let lock = durable::if_found(File::open(workspace.data_dir.join(control::LOCK_FILE)))?;
+    lock.map_or(Ok(()), |lock| Ok(lock.lock_shared()?))
+}
+
+pub async fn stop(workspace: &Workspace, printer: Printer) -> Result<Exit> {
+    let was_running = Client::is_running(workspace)?;
+    if was_running {
+        shut_down(workspace).await?;
+    }
+    let said = if was_running {
+        "The master has stopped."
+    } else {
+        "No master is running."
+    };
+    printer.answer(
+        &serde_json::json!({"ok": true, "stopped": was_running}),
+        |_| said.to_owned(),
+    );
+    Ok(Exit::Success)
+}

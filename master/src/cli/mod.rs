@@ -1,0 +1,108 @@
+//! The operator's command line.
+
+mod adhoc;
+mod apply;
+mod arguments;
+mod client;
+mod cluster;
+mod edit;
+mod init;
+mod inspect;
+mod keys;
+mod local;
+mod master;
+mod secrets;
+mod set;
+mod show;
+mod workspace;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use self::arguments::{Arguments, Command};
+use self::show::Printer;
+use self::workspace::Workspace;
+use crate::control::Failure;
+
+/// The exit codes that scripts rely on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Exit {
+    Success = 0,
+    Failure = 1,
+    Invalid = 2,
+    ChangesPending = 3,
+}
+
+impl Exit {
+    fn of(ok: bool) -> Self {
+        if ok { Self::Success } else { Self::Failure }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let printer = Printer {
+        json: arguments.json,
+    };
+    let exit =
+        start(arguments, printer).unwrap_or_else(|error| printer.failure(Failure::from(error)));
+    ExitCode::from(exit as u8)
+}
+
+fn start(arguments: Arguments, printer: Printer) -> Result<Exit> {
+    let mut runtime = match arguments.command {
+        Command::Master { .. } => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build()?;
+    let exit = runtime.block_on(run(arguments, printer));
+    runtime.shutdown_background();
+    exit
+}
+
+async fn run(
+    Arguments {
+        folder,
+        stack,
+        command,
+        ..
+    }: Arguments,
+    printer: Printer,
+) -> Result<Exit> {
+    let folder = folder.unwrap_or_default();
+    let workspace = || Workspace::open(&folder, stack.as_ref());
+    match command {
+        Command::Init { kind } => init::init(&folder, kind, printer),
+        Command::Schema { file } => inspect::schema(file),
+        Command::Apply(arguments) if arguments.local.is_some() => {
+            local::apply(&folder, arguments, printer).await
+        }
+        Command::Apply(arguments) => apply::apply(&workspace()?, arguments, printer).await,
+        Command::Set { settings } => set::set(&workspace()?, &settings, printer),
+        Command::Check => inspect::check(&workspace()?, printer),
+        Command::Plan { exit_code } => cluster::plan(&workspace()?, exit_code, printer).await,
+        Command::Up { yes, allow_destroy } => {
+            cluster::up(&workspace()?, yes, allow_destroy, printer).await
+        }
+        Command::Down { yes } => cluster::down(&workspace()?, yes, printer).await,
+        Command::Status { refresh } => inspect::status(&workspace()?, refresh, printer).await,
+        Command::Output { name } => inspect::output(&workspace()?, name, printer).await,
+        Command::Vars { node } => inspect::variables(&workspace()?, node, printer).await,
+        Command::Render { node } => inspect::render(&workspace()?, node, printer).await,
+        Command::Ping { target, timeout } => {
+            adhoc::ping(&workspace()?, target, timeout, printer).await
+        }
+        Command::Run {
+            target,
+            timeout,
+            command,
+        } => adhoc::run(&workspace()?, target, timeout, command, printer).await,
+        Command::Facts { target, path } => adhoc::facts(&workspace()?, target, path, printer).await,
+        Command::Key(command) => keys::key(&workspace()?, command, printer).await,
+        Command::Secret(command) => secrets::secret(&workspace()?, command, printer),
+        Command::Master { stop: Some(_), .. } => master::stop(&workspace()?, printer).await,
+        Command::Master { background, .. } => master::serve(&workspace()?, background).await,
+    }
+}

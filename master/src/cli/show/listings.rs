@@ -1,0 +1,162 @@
+//! Nodes, keys, outputs, variables and catalogs.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use console::style;
+use saltern_compile::Variable;
+use serde_json::Value as Json;
+
+use super::progress::painted;
+use super::text::{harmless, indented, one_line, table};
+use crate::control::{Key, KeyState, Outputs, StatusReport, now, word};
+
+/// In its largest unit only.
+fn ago(time: u64) -> String {
+    let age =
+        humantime::format_duration(Duration::from_secs(now().saturating_sub(time))).to_string();
+    format!("{} ago", age.split(' ').next().unwrap_or_default())
+}
+
+fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+pub fn status(report: &StatusReport) -> String {
+    let master = match report.master.address {
+        Some(address) => format!("The master is listening on {address}.\n"),
+        None => "No master is running; `saltern up` starts one.\n".to_owned(),
+    };
+    if report.nodes.is_empty() {
+        return master + "There are no nodes.";
+    }
+    let rows = report.nodes.iter().map(|(id, node)| {
+        let status = painted(node.status, word(node.status)).to_string();
+        [
+            id.to_string(),
+            status,
+            or_dash(node.pool.as_ref()),
+            or_dash(node.address),
+            or_dash(node.health.checked.map(ago)),
+        ]
+    });
+    let mut out = table(["NODE", "STATUS", "POOL", "ADDRESS", "CHECKED"], rows);
+    for (id, node) in &report.nodes {
+        for (what, resources) in [
+            ("failed", &node.health.failed),
+            ("drifted", &node.health.drift),
+        ] {
+            out.extend(
+                (!resources.is_empty())
+                    .then(|| format!("{id} {what}: {}\n", one_line(&resources.join(", ")))),
+            );
+        }
+    }
+    out + &master
+}
+
+pub fn keys(keys: &[Key]) -> String {
+    if keys.is_empty() {
+        return "There are no keys.".to_owned();
+    }
+    let accepted: std::collections::HashSet<_> = keys
+        .iter()
+        .filter(|key| key.state == KeyState::Accepted)
+        .map(|key| &key.id)
+        .collect();
+    let row = |key: &Key| {
+        let conflict = if key.state == KeyState::Pending && accepted.contains(&key.id) {
+            " (conflict)"
+        } else {
+            ""
+        };
+        [
+            key.id.to_string(),
+            word(key.state) + conflict,
+            key.fingerprint.short(),
+            key.source.to_string(),
+            ago(key.first_seen),
+        ]
+    };
+    table(
+        ["NODE", "STATE", "FINGERPRINT", "SOURCE", "FIRST SEEN"],
+        keys.iter().map(row),
+    )
+}
+
+/// Text as it is, and anything else as JSON.
+pub fn plain(value: &Json) -> String {
+    harmless(
+        &value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned),
+    )
+}
+
+pub fn outputs(outputs: &Outputs) -> String {
+    outputs
+        .iter()
+        .map(|(name, value)| format!("{} = {}\n", one_line(name), plain(value)))
+        .collect()
+}
+
+pub fn variables(variables: &BTreeMap<String, Variable>) -> String {
+    let line = |(name, Variable { value, file, line }): (&String, &Variable)| {
+        format!(
+            "{} = {}  {}\n",
+            one_line(name),
+            one_line(&value.to_string()),
+            style(one_line(&format!("# {file}:{line}"))).dim()
+        )
+    };
+    if variables.is_empty() {
+        "It has no variables.".to_owned()
+    } else {
+        variables.iter().map(line).collect()
+    }
+}
+
+/// The leaves of a document, by dotted path.
+pub fn flattened(path: &str, value: &Json) -> Vec<(String, Json)> {
+    let below = |key: &str| {
+        if path.is_empty() {
+            key.to_owned()
+        } else {
+            format!("{path}.{key}")
+        }
+    };
+    match value {
+        Json::Object(table) => table
+            .iter()
+            .flat_map(|(key, item)| flattened(&below(key), item))
+            .collect(),
+        Json::Array(items) if items.iter().any(Json::is_object) => items
+            .iter()
+            .enumerate()
+            .flat_map(|(place, item)| flattened(&below(&place.to_string()), item))
+            .collect(),
+        leaf => vec![(path.to_owned(), leaf.clone())],
+    }
+}
+
+pub fn catalog(resources: &[Json]) -> String {
+    let mut out = String::new();
+    for resource in resources {
+        out += &format!("{}\n", style(plain(&resource["id"])).bold());
+        for (key, value) in flattened("", resource)
+            .into_iter()
+            .filter(|(key, _)| key != "id")
+        {
+            let key = one_line(key.trim_start_matches("access."));
+            out += &match value.as_str().filter(|text| text.contains('\n')) {
+                Some(text) => format!("  {key}:\n{}", indented(text, 6)),
+                None => format!("  {key} = {}\n", one_line(&value.to_string())),
+            };
+        }
+    }
+    if out.is_empty() {
+        "It has no resources.".to_owned()
+    } else {
+        out
+    }
+}

@@ -1,0 +1,106 @@
+//! Content by its hash: the files of revisions, and what was fetched from URLs.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use parking_lot::Mutex;
+use saltern_common::content::{self, Blob, Content};
+use saltern_common::{Hash, durable};
+use tokio::io::AsyncRead;
+
+/// For this long, nodes that were waiting for a download share its failure and do not repeat it.
+const FAILURE_MEMORY: Duration = Duration::from_secs(5);
+
+type LastFailure = Option<(Instant, String, String)>;
+
+pub struct Blobs {
+    folder: PathBuf,
+    incoming: PathBuf,
+    downloads: Mutex<HashMap<Hash, Arc<tokio::sync::Mutex<LastFailure>>>>,
+}
+
+impl Blobs {
+    pub fn open(folder: PathBuf) -> Result<Self> {
+        let incoming = folder.join("incoming");
+        durable::if_found(std::fs::remove_dir_all(&incoming))?;
+        durable::private_folder(&incoming)?;
+        Ok(Self {
+            folder,
+            incoming,
+            downloads: Mutex::default(),
+        })
+    }
+
+    fn path(&self, hash: Hash) -> PathBuf {
+        self.folder.join(hash.to_string())
+    }
+
+    pub fn has(&self, hash: Hash) -> bool {
+        self.path(hash).exists()
+    }
+
+    pub fn blob(&self, hash: Hash) -> Blob {
+        Blob::File(self.path(hash))
+    }
+
+    /// Nothing gets its name before it is on the disk, so a name always means whole content.
+    pub async fn receive(
+        &self,
+        stream: &mut (impl AsyncRead + Unpin),
+        contents: &[Content],
+    ) -> Result<()> {
+        let batch = tempfile::TempDir::new_in(&self.incoming)?;
+        let staged = |content: &Content| batch.path().join(content.hash.to_string());
+        for content in contents {
+            let file = content::receive(
+                stream,
+                content.hash,
+                content.size.unwrap_or(0),
+                File::create(staged(content))?,
+            )
+            .await?;
+            if contents.len() <= 8 {
+                file.sync_all()?;
+            }
+        }
+        if contents.len() > 8 {
+            nix::unistd::syncfs(File::open(&self.folder)?)?;
+        }
+        contents
+            .iter()
+            .try_for_each(|content| std::fs::rename(staged(content), self.path(content.hash)))?;
+        Ok(File::open(&self.folder)?.sync_all()?)
+    }
+
+    /// Fetches a URL once, however many nodes ask.
+    pub async fn fetch(&self, url: &str, hash: Hash) -> Result<Blob> {
+        let turn = self.downloads.lock().entry(hash).or_default().clone();
+        let mut failure = turn.lock().await;
+        if let Some((_, _, why)) = failure
+            .as_ref()
+            .filter(|(when, tried, _)| tried == url && when.elapsed() < FAILURE_MEMORY)
+        {
+            return Err(anyhow!(why.clone()));
+        }
+        if !self.has(hash) {
+            tracing::info!("fetching {}", saltern_common::http::shown(url));
+            let (from, incoming, path) = (url.to_owned(), self.incoming.clone(), self.path(hash));
+            let download = move || {
+                let file = content::download(&from, hash, &incoming)?;
+                file.as_file().sync_all()?;
+                file.persist(path)
+                    .map(drop)
+                    .context("cannot store the download")
+            };
+            let done = tokio::task::spawn_blocking(download).await?;
+            done.inspect_err(|error| {
+                *failure = Some((Instant::now(), url.to_owned(), format!("{error:#}")))
+            })?;
+        }
+        Ok(self.blob(hash))
+    }
+}

@@ -1,0 +1,162 @@
+//! The master. It never reads the project's files: it works from uploaded revisions.
+
+mod adhoc;
+mod authority;
+mod blobs;
+mod configure;
+mod downloads;
+mod drift;
+mod gate;
+mod inspect;
+mod keys;
+mod links;
+mod listener;
+mod machines;
+mod operator;
+mod revisions;
+mod rollout;
+mod store;
+mod up;
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use saltern_common::durable;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Notify, watch};
+
+use self::authority::Authority;
+use self::blobs::Blobs;
+use self::links::Links;
+use self::revisions::Revisions;
+use self::store::Store;
+use crate::control::{self, Info, Listen};
+
+pub struct Master {
+    data_dir: PathBuf,
+    authority: Authority,
+    store: Store,
+    blobs: Blobs,
+    revisions: Revisions,
+    links: Links,
+    /// Held while a key is judged or changed, so that no deleted key slips in between.
+    gate: parking_lot::Mutex<()>,
+    /// Marked when a pending key's fate may have changed.
+    keys_changed: watch::Sender<()>,
+    /// Who is running `up` or `down`.
+    operation: parking_lot::Mutex<Option<String>>,
+    listening: OnceLock<Listening>,
+    stop: Notify,
+    /// The kernel lets go of it with the process, so there is never a lock to clear by hand.
+    _lock: File,
+}
+
+struct Listening {
+    address: SocketAddr,
+    listen: Listen,
+    background: bool,
+    since: Instant,
+    /// The same moment, in seconds since 1970.
+    started: u64,
+}
+
+impl Master {
+    /// `None` if another process has the data open.
+    pub fn open(data_dir: &Path) -> Result<Option<Arc<Self>>> {
+        let lock_path = data_dir.join(control::LOCK_FILE);
+        let lock = File::create(&lock_path)
+            .with_context(|| format!("cannot write {}", lock_path.display()))?;
+        if lock.try_lock().is_err() {
+            return Ok(None);
+        }
+        Ok(Some(Arc::new(Self {
+            data_dir: data_dir.to_owned(),
+            store: Store::open(&data_dir.join("store.db"))?,
+            authority: Authority::open(data_dir)?,
+            blobs: Blobs::open(data_dir.join("content"))?,
+            revisions: Revisions::default(),
+            links: Links::default(),
+            gate: parking_lot::Mutex::default(),
+            keys_changed: watch::Sender::default(),
+            operation: parking_lot::Mutex::default(),
+            listening: OnceLock::new(),
+            stop: Notify::new(),
+            _lock: lock,
+        })))
+    }
+
+    /// Serves minions and operators until it is told to stop.
+    pub async fn serve(
+        self: Arc<Self>,
+        listen: Listen,
+        background: bool,
+        ready: impl FnOnce(&Info) -> Result<()>,
+    ) -> Result<()> {
+        let (mut terminate, mut interrupt) = (
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        );
+        let endpoint = self.bind(listen)?;
+        let address = endpoint.local_addr()?;
+        if listen.serves_minions {
+            tokio::spawn(downloads::serve(self.clone(), address).await?);
+        }
+        let operators = control::at_socket(&self.data_dir, |path| {
+            durable::if_found(std::fs::remove_file(&path))?;
+            UnixListener::bind(path)
+        })?;
+        self.listening.get_or_init(|| Listening {
+            address,
+            listen,
+            background,
+            since: Instant::now(),
+            started: control::now(),
+        });
+        ready(&self.info())?;
+        tokio::spawn(self.clone().accept_minions(endpoint.clone()));
+        tokio::spawn(self.clone().watch_for_drift());
+        loop {
+            tokio::select! {
+                accepted = operators.accept() => match accepted {
+                    Ok((stream, _)) => self.attend(stream),
+                    Err(error) => {
+                        tracing::warn!("cannot accept an operator: {error}");
+                        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                    }
+                },
+                () = self.stop.notified() => break,
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+            }
+        }
+        tracing::info!("stopping");
+        control::at_socket(&self.data_dir, std::fs::remove_file).ok();
+        endpoint.close(0u32.into(), b"the master stopped");
+        tokio::time::timeout(std::time::Duration::from_millis(100), endpoint.wait_idle())
+            .await
+            .ok();
+        Ok(())
+    }
+
+    /// Answers one request, in a task of its own that outlives the command line.
+    pub fn attend(self: &Arc<Self>, stream: UnixStream) {
+        tokio::spawn(operator::attend(self.clone(), stream));
+    }
+
+    fn info(&self) -> Info {
+        let listening = self.listening.get();
+        Info {
+            version: control::VERSION.to_owned(),
+            pid: std::process::id(),
+            fingerprint: self.authority.fingerprint,
+            address: listening.map(|it| it.address),
+            listen: listening.map(|it| it.listen),
+            background: listening.is_some_and(|it| it.background),
+        }
+    }
+}

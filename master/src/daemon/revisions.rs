@@ -1,0 +1,190 @@
+//! Revisions: immutable snapshots of a project, named by their hash.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use saltern_common::{Hash, frame};
+use saltern_compile::cluster::Drift;
+use saltern_compile::files::{Snapshot, Stored};
+use saltern_compile::{Fleet, Member, Project};
+use saltern_plan::Instance;
+use tokio::net::UnixStream;
+
+use super::Master;
+use super::store::Setting;
+use crate::cipher::{self, Scrubber};
+use crate::control::{KeyState, Response, Revision, RevisionFile};
+
+const MOST_LOADED: usize = 4;
+
+#[derive(Default)]
+pub struct Revisions {
+    loaded: Mutex<VecDeque<Arc<Loaded>>>,
+    /// Kept apart, so that idle revisions need not be loaded every second.
+    schedules: Mutex<HashMap<Hash, Option<Drift>>>,
+}
+
+/// A revision that is ready to compile.
+pub struct Loaded {
+    pub hash: Hash,
+    pub project: Project,
+    pub scrubber: Scrubber,
+}
+
+impl Master {
+    /// Takes in a revision, asking only for the content that is new.
+    pub(super) async fn upload(&self, revision: Revision, stream: &mut UnixStream) -> Result<Hash> {
+        let hash = Hash::of(serde_json::to_vec(&revision)?);
+        if !self.store.has_revision(hash)? {
+            let missing: BTreeMap<_, _> = revision
+                .files
+                .values()
+                .map(|file| (file.content.hash, file.content))
+                .filter(|(hash, _)| !self.blobs.has(*hash))
+                .collect();
+            let (hashes, contents): (Vec<_>, Vec<_>) = missing.into_iter().unzip();
+            frame::send(stream, &Response::<()>::Send(hashes)).await?;
+            let mut stream = tokio::io::BufReader::with_capacity(64 << 10, stream);
+            self.blobs
+                .receive(&mut stream, &contents)
+                .await
+                .context("a file of the project could not be uploaded")?;
+            self.store.add_revision(hash, &revision)?;
+        }
+        Ok(hash)
+    }
+
+    pub(super) fn revision(&self, hash: Hash) -> Result<Arc<Loaded>> {
+        if let Some(loaded) = self
+            .revisions
+            .loaded
+            .lock()
+            .iter()
+            .find(|loaded| loaded.hash == hash)
+        {
+            return Ok(loaded.clone());
+        }
+        let Revision { stack, files } = self.store.revision(hash)?;
+        let stored = |(
+            path,
+            RevisionFile {
+                content,
+                executable,
+            },
+        )| {
+            (
+                path,
+                Stored {
+                    content,
+                    executable,
+                    blob: self.blobs.blob(content.hash),
+                },
+            )
+        };
+        let mut project = Project::load(
+            Snapshot(files.into_iter().map(stored).collect()),
+            stack.as_deref(),
+        )?;
+        cipher::reveal(&mut project.secrets, &self.data_dir);
+        // The key may yet be put in its place.
+        let is_final = project
+            .secrets
+            .secret
+            .values()
+            .all(|secret| matches!(secret.revealed, Some(Ok(_))));
+        let loaded = Arc::new(Loaded {
+            hash,
+            scrubber: Scrubber::new(&project.secrets),
+            project,
+        });
+        if is_final {
+            let mut all = self.revisions.loaded.lock();
+            all.push_front(loaded.clone());
+            all.truncate(MOST_LOADED);
+        }
+        Ok(loaded)
+    }
+
+    /// The revision of the last `up` or `apply`, which says what roles nodes have.
+    pub(super) fn latest_revision(&self) -> Result<Option<Arc<Loaded>>> {
+        self.store
+            .setting(Setting::LatestRevision)?
+            .map(|hash| self.revision(hash))
+            .transpose()
+    }
+
+    /// The approved revisions that have a schedule for drift.
+    pub(super) fn drift_schedules(&self) -> Result<HashMap<Hash, Drift>> {
+        let mut known = self.revisions.schedules.lock();
+        let schedule = |hash| {
+            anyhow::Ok((
+                hash,
+                known.get(&hash).copied().map_or_else(
+                    || self.revision(hash).map(|it| it.project.cluster().drift),
+                    Ok,
+                )?,
+            ))
+        };
+        *known = self
+            .store
+            .approved_revisions()?
+            .into_iter()
+            .map(schedule)
+            .collect::<Result<_>>()?;
+        Ok(known
+            .iter()
+            .filter_map(|(hash, drift)| Some((*hash, (*drift)?)))
+            .collect())
+    }
+
+    /// These instances, and the accepted nodes that Saltern did not make.
+    pub(super) fn members(&self, instances: &[Instance]) -> Result<Vec<Member>> {
+        let mut members = instances
+            .iter()
+            .map(member_of)
+            .collect::<Result<Vec<_>>>()?;
+        let addresses = self.store.addresses()?;
+        for key in self
+            .store
+            .keys()?
+            .into_iter()
+            .filter(|key| key.state == KeyState::Accepted && key.instance.is_none())
+        {
+            members.push(Member {
+                address: Some(addresses.get(&key.id).copied().unwrap_or(key.source)),
+                ..Member::new(key.id)
+            });
+        }
+        Ok(members)
+    }
+
+    pub(super) fn fleet(&self, revision: Option<&Loaded>) -> Result<Fleet> {
+        Ok(Fleet::new(
+            revision.map(|it| it.project.cluster()),
+            self.members(&self.store.instances()?)?,
+        ))
+    }
+}
+
+pub fn planned_member(slot: &saltern_plan::Slot) -> Result<Member> {
+    let id = saltern_compile::node_name(&slot.pool, slot.index).map_err(anyhow::Error::msg)?;
+    Ok(Member {
+        pool: Some(slot.pool.clone()),
+        index: Some(slot.index),
+        ..Member::new(id)
+    })
+}
+
+fn member_of(instance: &Instance) -> Result<Member> {
+    Ok(Member {
+        address: instance.addresses.first().copied(),
+        root: instance.root.clone().unwrap_or_default(),
+        ..planned_member(&instance.slot)?
+    })
+}
+
+pub fn node_of(instance: &Instance) -> Result<saltern_common::NodeId> {
+    Ok(planned_member(&instance.slot)?.id)
+}

@@ -1,0 +1,131 @@
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use anyhow::Result;
+use saltern_common::facts::Facts;
+use saltern_common::{Hash, NodeId};
+
+use super::{Store, json, maybe_parsed, parsed};
+use crate::control::Health;
+
+#[derive(Clone, Debug, Default)]
+pub struct NodeRecord {
+    pub revision: Option<Hash>,
+    pub owed: bool,
+    pub health: Health,
+}
+
+fn record(row: &rusqlite::Row) -> Result<(NodeId, NodeRecord)> {
+    let health = json::<Option<_>>(row, 3)?.unwrap_or_default();
+    Ok((
+        parsed(row, 0)?,
+        NodeRecord {
+            revision: maybe_parsed(row, 1)?,
+            owed: row.get(2)?,
+            health,
+        },
+    ))
+}
+
+impl Store {
+    pub fn nodes(&self) -> Result<HashMap<NodeId, NodeRecord>> {
+        Ok(self
+            .query("SELECT id, revision, owed, health FROM nodes", [], record)?
+            .into_iter()
+            .collect())
+    }
+
+    pub fn node(&self, id: &NodeId) -> Result<NodeRecord> {
+        Ok(self
+            .first(
+                "SELECT id, revision, owed, health FROM nodes WHERE id = ?",
+                [id.as_str()],
+                record,
+            )?
+            .map(|(_, it)| it)
+            .unwrap_or_default())
+    }
+
+    pub fn approved_revisions(&self) -> Result<Vec<Hash>> {
+        self.query(
+            "SELECT DISTINCT revision FROM nodes WHERE revision IS NOT NULL",
+            [],
+            |row| parsed(row, 0),
+        )
+    }
+
+    /// Where each node last connected from.
+    pub fn addresses(&self) -> Result<HashMap<NodeId, IpAddr>> {
+        Ok(self
+            .query(
+                "SELECT id, address FROM nodes WHERE address IS NOT NULL",
+                [],
+                |row| Ok((parsed(row, 0)?, parsed(row, 1)?)),
+            )?
+            .into_iter()
+            .collect())
+    }
+
+    pub fn facts(&self, id: &NodeId) -> Result<Option<Facts>> {
+        Ok(self
+            .first(
+                "SELECT facts FROM nodes WHERE id = ?",
+                [id.as_str()],
+                |row| json(row, 0),
+            )?
+            .flatten())
+    }
+
+    /// Writes nothing if nothing is new.
+    pub fn saw(&self, id: &NodeId, address: IpAddr, facts: &Facts) -> Result<()> {
+        self.execute(
+            "INSERT INTO nodes (id, address, facts) VALUES (?1, ?2, ?3)
+             ON CONFLICT DO UPDATE SET address = ?2, facts = ?3 WHERE address IS NOT ?2 OR facts IS NOT ?3",
+            (id.as_str(), address.to_string(), serde_json::to_string(facts)?),
+        )
+    }
+
+    /// The node owes the revision until a run of it has come to an end there.
+    pub fn approve(&self, ids: &[&NodeId], revision: Hash) -> Result<()> {
+        let sql = "INSERT INTO nodes (id, revision, owed) VALUES (?1, ?2, 1) ON CONFLICT DO UPDATE SET revision = ?2, owed = 1 WHERE revision IS NOT ?2";
+        self.write(|writer| {
+            ids.iter()
+                .try_for_each(|id| writer.execute(sql, (id.as_str(), revision.to_string())))
+        })
+    }
+
+    pub fn resources(&self, id: &NodeId) -> Result<Vec<String>> {
+        Ok(self
+            .first(
+                "SELECT resources FROM nodes WHERE id = ?",
+                [id.as_str()],
+                |row| json::<Option<_>>(row, 0),
+            )?
+            .flatten()
+            .unwrap_or_default())
+    }
+
+    /// With `resources`, the revision was applied, and not only looked at.
+    pub fn set_health(
+        &self,
+        id: &NodeId,
+        revision: Hash,
+        health: &Health,
+        resources: Option<&[&str]>,
+    ) -> Result<()> {
+        self.execute(
+            "UPDATE nodes SET health = ?3, resources = coalesce(?4, resources), owed = owed AND ?4 IS NULL WHERE id = ?1 AND revision = ?2",
+            (id.as_str(), revision.to_string(), serde_json::to_string(health)?, resources.map(serde_json::to_string).transpose()?),
+        )
+    }
+
+    pub fn pool_revision(&self, pool: &str) -> Result<Option<Hash>> {
+        self.first("SELECT revision FROM pools WHERE name = ?", [pool], |row| {
+            parsed(row, 0)
+        })
+    }
+
+    pub fn set_pool_revision(&self, pool: &str, revision: Hash) -> Result<()> {
+        self.execute("INSERT INTO pools VALUES (?1, ?2) ON CONFLICT DO UPDATE SET revision = ?2 WHERE revision != ?2", (pool, revision.to_string()))
+    }
+}

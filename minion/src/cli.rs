@@ -1,0 +1,158 @@
+//! The minion's command line and its file of settings.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Parser;
+use saltern_common::{Hash, InstanceId, NodeId, durable};
+use serde::Deserialize;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::connection::Minion;
+use crate::harness::Engine;
+use crate::identity::Identity;
+use crate::{Host, Sandbox, services};
+
+const DEFAULT_FILE: &str = "/etc/saltern/minion.toml";
+
+/// Saltern's agent: connects to its master, applies states and runs commands.
+#[derive(Default, Parser, Deserialize)]
+#[command(
+    name = crate::PROGRAM,
+    version,
+    after_help = "Example:\n  saltern-minion --master 10.0.0.5:4510 --master-fingerprint 3f9a... --id web-01"
+)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    /// A TOML file with these same keys [default: /etc/saltern/minion.toml]
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
+    /// The master's address; several, with commas between, are tried in turn
+    #[arg(long, value_name = "HOST:PORT")]
+    master: Option<String>,
+    /// What `saltern key fingerprint` prints on the master
+    #[arg(long, value_name = "FP")]
+    #[serde(alias = "master-fingerprint")]
+    master_fingerprint: Option<Hash>,
+    /// The ID to ask for [default: the host name]
+    #[arg(long)]
+    id: Option<NodeId>,
+    /// A token that enrols this minion with no `key accept`
+    #[arg(long)]
+    token: Option<String>,
+    /// Where the minion keeps its key and its records [default: /var/lib/saltern-minion]
+    #[arg(long, value_name = "DIR")]
+    #[serde(alias = "data-dir")]
+    data_dir: Option<PathBuf>,
+    #[arg(skip)]
+    instance: Option<InstanceId>,
+    #[arg(skip)]
+    sandbox: Option<Sandbox>,
+}
+
+pub fn main() -> ExitCode {
+    let flags = Settings::parse();
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .init();
+    let (code, error) = match prepare(flags).map(serve) {
+        Ok(Ok(())) => return ExitCode::SUCCESS,
+        Ok(Err(error)) => (1, error),
+        Err(error) => (2, error),
+    };
+    eprintln!("error: {error:#}");
+    ExitCode::from(code)
+}
+
+fn read_file(given: Option<&Path>) -> Result<Settings> {
+    let path = given.unwrap_or(Path::new(DEFAULT_FILE));
+    if given.is_none() && !path.exists() {
+        return Ok(Settings::default());
+    }
+    let read = || anyhow::Ok(toml::from_str(&std::fs::read_to_string(path)?)?);
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn prepare(flags: Settings) -> Result<(Minion, File)> {
+    let file = read_file(flags.config.as_deref())?;
+    let masters = flags
+        .master
+        .or(file.master)
+        .context("say where the master is, with --master HOST:PORT")?;
+    let masters: Vec<_> = masters
+        .split(',')
+        .map(|address| address.trim().to_owned())
+        .collect();
+    for address in &masters {
+        let port = address
+            .rsplit_once(':')
+            .map(|(_, port)| port.parse::<u16>());
+        ensure!(
+            matches!(port, Some(Ok(_))),
+            "the master's address {address:?} is not HOST:PORT"
+        );
+    }
+    let master_fingerprint = flags.master_fingerprint.or(file.master_fingerprint).context(
+        "a minion obeys only a master that it can recognise; \
+         run `saltern key fingerprint` on the master, and give the result with --master-fingerprint",
+    )?;
+    let wanted_id = match flags.id.or(file.id) {
+        Some(id) => id,
+        None => {
+            let name = nix::unistd::gethostname()?.display().to_string();
+            name.parse()
+                .map_err(|why| anyhow!("{why}; choose one with --id"))?
+        }
+    };
+    let data_dir = flags
+        .data_dir
+        .or(file.data_dir)
+        .unwrap_or("/var/lib/saltern-minion".into());
+    let data_dir = std::path::absolute(data_dir)?;
+    durable::private_folder(&data_dir)?;
+    let lock = File::create(data_dir.join("minion.lock"))
+        .with_context(|| format!("cannot write in {}", data_dir.display()))?;
+    lock.try_lock()
+        .with_context(|| format!("another minion is using {}", data_dir.display()))?;
+    let minion = Minion {
+        masters,
+        master_fingerprint,
+        wanted_id,
+        token: flags.token.or(file.token),
+        instance: file.instance,
+        identity: Identity::open(&data_dir)?,
+        engine: Arc::new(Engine::new(Host {
+            data_dir,
+            sandbox: file.sandbox,
+        })),
+    };
+    Ok((minion, lock))
+}
+
+fn serve((minion, _lock): (Minion, File)) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let served = runtime.block_on(async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let engine = minion.engine.clone();
+        engine.discard_leftovers()?;
+        tokio::task::spawn_blocking(move || services::supervised::start_enabled(&engine.host));
+        tokio::select! {
+            () = minion.stay_connected() => {}
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        anyhow::Ok(())
+    });
+    // Dropping the connection has queued its goodbye; this lets it leave.
+    runtime.block_on(async { tokio::time::sleep(std::time::Duration::from_millis(20)).await });
+    runtime.shutdown_background();
+    served
+}

@@ -1,0 +1,387 @@
+//! One pass over a catalog, in order.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use saltern_common::catalog::{Catalog, Resource as Item};
+use saltern_common::report::{Outcome, ResourceReport};
+use saltern_common::resources::Spec;
+use saltern_common::wire::{Phase, Progress};
+
+use super::resource::{self, Cue, Lane, Texts, Unknowable};
+use super::{Deferred, Run, Spool};
+use crate::disk::sync_swaps;
+use crate::process::Unsuccessful;
+
+/// Each waiting file holds descriptors, of which a process may have only 1,024.
+const LARGEST_BATCH: usize = 256;
+pub const LARGEST_DIFFED_FILE: u64 = 128 << 10;
+/// All the diffs of one run.
+const DIFF_BUDGET: usize = 4 << 20;
+
+pub struct Pass<'a> {
+    items: &'a [Item],
+    run: Run<'a>,
+    /// For each resource, the reactions that its change calls for.
+    reactions: Vec<Vec<String>>,
+    reports: Vec<ResourceReport>,
+    /// For each resource so far, the one whose failure stopped it.
+    stopped_by: Vec<Option<usize>>,
+    /// Resources that are reported only once their lane's batch is finished.
+    batch: Vec<(usize, Option<Deferred>)>,
+    lane: Lane,
+    diff_budget: usize,
+}
+
+fn gate_of(item: &Item) -> String {
+    format!("gate of {}", item.id)
+}
+
+/// What may hold the secret: a file, whichever resource wrote to it, or else the resource.
+fn holder(item: &Item) -> &str {
+    match &item.spec {
+        Spec::File(file) => file.path.as_str(),
+        Spec::Edit(edit) => edit.path.as_str(),
+        _ => &item.id,
+    }
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(catalog: &'a Catalog, run: Run<'a>) -> Self {
+        let items = &catalog.resources;
+        let mut reactions = vec![Vec::new(); items.len()];
+        for item in items {
+            item.watches
+                .iter()
+                .for_each(|&watched| reactions[watched].push(item.id.clone()));
+            item.gates
+                .iter()
+                .flatten()
+                .for_each(|&gate| reactions[gate].push(gate_of(item)));
+        }
+        let (reports, stopped_by, batch) = Default::default();
+        Self {
+            items,
+            run,
+            reactions,
+            reports,
+            stopped_by,
+            batch,
+            lane: Lane::Alone,
+            diff_budget: DIFF_BUDGET,
+        }
+    }
+
+    pub fn stage_only(mut self) -> Spool {
+        self.stage();
+        self.run.spool.forget_failures();
+        self.run.spool
+    }
+
+    /// Fetches in one go, and unpacks, all that will be needed. Says which resources are as wanted.
+    /// Errors are left for the pass itself to meet, where they stop only what depends on them.
+    fn stage(&mut self) -> Vec<bool> {
+        let preview = self.run.phase == Phase::Preview;
+        let mut settled = vec![false; self.items.len()];
+        let mut wanted = Vec::new();
+        self.run.early = true;
+        for (position, item) in self.items.iter().enumerate() {
+            let Some(content) = item.spec.content() else {
+                continue;
+            };
+            let worth_a_diff = matches!(item.spec, Spec::File(_))
+                && content.size.is_some_and(|size| size <= LARGEST_DIFFED_FILE);
+            match resource::of(&item.spec).compare(&mut self.run, Cue::default()) {
+                Ok(None) => settled[position] = self.run.note.take().is_none(),
+                Ok(Some(found)) if found.needs_content() && (worth_a_diff || !preview) => {
+                    wanted.push((item, content.hash))
+                }
+                _ => {}
+            }
+        }
+        if !wanted.is_empty() {
+            (self.run.progress)(Progress::Working("content".to_owned()));
+        }
+        self.run.spool.fill(
+            self.run.source,
+            wanted.iter().map(|(_, hash)| *hash).collect(),
+        );
+        for (item, _) in wanted.iter().filter(|_| !preview) {
+            self.run.id = &item.id;
+            resource::of(&item.spec).stage(&mut self.run).ok();
+        }
+        self.run.early = false;
+        // Fetching takes time, in which anything may have happened.
+        if wanted.is_empty() {
+            settled
+        } else {
+            vec![false; self.items.len()]
+        }
+    }
+
+    pub fn finish(mut self) -> Result<Vec<ResourceReport>> {
+        self.run
+            .secret
+            .add(self.items.iter().filter(|item| item.sensitive).map(holder))?;
+        let settled = self.stage();
+        let mut anything_changed = false;
+        for (position, item) in self.items.iter().enumerate() {
+            let lane = resource::of(&item.spec).lane();
+            let first_waiting = self.batch.first().map_or(position, |(first, _)| *first);
+            let needs_waiting_package =
+                lane == Lane::Packages && item.needs.iter().any(|need| *need >= first_waiting);
+            if lane != self.lane || needs_waiting_package || self.batch.len() >= LARGEST_BATCH {
+                self.finish_batch();
+            }
+            self.lane = lane;
+            let stopped_by = self.failed_need(item);
+            let report = match stopped_by {
+                Some(cause) => self.skipped(item, cause),
+                None if settled[position] && !anything_changed && item.gates.is_none() => {
+                    ResourceReport::new(&item.id, Outcome::Unchanged, None)
+                }
+                None => self.visit(position),
+            };
+            let status = report.status;
+            anything_changed |= !matches!(status, Outcome::Unchanged | Outcome::Skipped);
+            self.run.early = anything_changed && self.run.phase == Phase::Preview;
+            self.stopped_by
+                .push(stopped_by.or((status == Outcome::Failed).then_some(position)));
+            self.reports.push(report);
+            if status != Outcome::Unchanged {
+                self.batch.push((position, self.run.deferred.take()));
+            }
+            if lane == Lane::Alone {
+                self.finish_batch();
+            }
+        }
+        self.finish_batch();
+        Ok(self.reports)
+    }
+
+    fn failed_need(&self, item: &Item) -> Option<usize> {
+        item.needs.iter().find_map(|need| self.stopped_by[*need])
+    }
+
+    fn skipped(&self, item: &Item, cause: usize) -> ResourceReport {
+        ResourceReport::new(
+            &item.id,
+            Outcome::Skipped,
+            Some(format!("{} failed", self.items[cause].id)),
+        )
+    }
+
+    fn visit(&mut self, position: usize) -> ResourceReport {
+        let item = &self.items[position];
+        let plain = |status, why: &str| ResourceReport::new(&item.id, status, Some(why.to_owned()));
+        if self.run.host.sandbox.is_some() && resource::of(&item.spec).skipped_in_sandbox() {
+            return plain(Outcome::Skipped, "not done on a sandbox node");
+        }
+        if item.gates.is_some() && !self.run.owed.has(&gate_of(item)) {
+            return ResourceReport::new(&item.id, Outcome::Unchanged, None);
+        }
+        (self.run.id, self.run.note) = (&item.id, None);
+        self.run.sensitive = self.run.secret.has(holder(item));
+        let preview = self.run.phase == Phase::Preview;
+        match self.with_retries(item, |pass| pass.converge(position)) {
+            Ok(report) => report,
+            Err(error) if preview && (self.run.early || error.is::<Unknowable>()) => {
+                // If it does change, its watchers will react.
+                self.run
+                    .owed
+                    .add(self.reactions[position].iter().map(String::as_str))
+                    .ok();
+                let cause = self.describe(&error);
+                match error.is::<Unknowable>() {
+                    true => plain(Outcome::Unknown, &cause),
+                    false => plain(
+                        Outcome::Unknown,
+                        &format!("known after the changes above; for now, {cause}"),
+                    ),
+                }
+            }
+            Err(error) => plain(Outcome::Failed, &self.describe(&error)),
+        }
+    }
+
+    fn with_retries<T>(
+        &mut self,
+        item: &Item,
+        mut attempt: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let retry = item.retry.filter(|_| self.run.phase == Phase::Commit);
+        let (attempts, delay) =
+            retry.map_or((1, Duration::ZERO), |retry| (retry.attempts, retry.delay.0));
+        for _ in 1..attempts {
+            if let Ok(done) = attempt(self) {
+                return Ok(done);
+            }
+            std::thread::sleep(delay);
+            self.run.forget();
+            self.run.spool.forget_failures();
+        }
+        attempt(self)
+    }
+
+    fn converge(&mut self, position: usize) -> Result<ResourceReport> {
+        let item = &self.items[position];
+        let resource = resource::of(&item.spec);
+        let cue = Cue {
+            watching: item.watching,
+            triggered: self.run.owed.has(&item.id),
+        };
+        let mut report = ResourceReport::new(&item.id, Outcome::Unchanged, None);
+        if let Some(comparison) = resource.compare(&mut self.run, cue)? {
+            report.status = Outcome::Changed;
+            report.changes = comparison.changes();
+            report.disrupts = comparison.disrupts();
+            if self.run.sensitive {
+                report
+                    .changes
+                    .iter_mut()
+                    .for_each(|change| (change.old, change.new) = (None, None));
+                self.run.note = Some("the details are hidden, since it holds a secret".to_owned());
+            } else if let Some(texts) = comparison.texts(&mut self.run)? {
+                report.diff = unified_diff(&texts).filter(|diff| diff.len() <= self.diff_budget);
+                self.diff_budget -= report.diff.as_ref().map_or(0, String::len);
+            }
+            // Before the change, so that no crash can come between it and its reactions.
+            let newly_owed = self
+                .run
+                .owed
+                .add(self.reactions[position].iter().map(String::as_str))?;
+            if self.run.phase == Phase::Commit {
+                let applied = comparison.apply(&mut self.run);
+                match resource.lane() {
+                    // A file that failed is as it was.
+                    Lane::Files if applied.is_err() => self.run.owed.remove(newly_owed)?,
+                    Lane::Alone => self.run.forget(),
+                    _ => {}
+                }
+                if resource.lane() != Lane::Packages {
+                    self.run.packages.forget_lists();
+                }
+                applied?;
+            }
+        }
+        report.message = self.run.note.take();
+        if self.run.deferred.is_none() {
+            self.settle(item)?;
+        }
+        Ok(report)
+    }
+
+    /// The resource is as wanted: it owes nothing, and any secret that it held is gone.
+    fn settle(&mut self, item: &Item) -> Result<()> {
+        let wrote_all_of_it = match &item.spec {
+            Spec::File(file) => file.absent || (file.content.is_some() && !file.create_only),
+            Spec::Edit(_) | Spec::Unknown(_) => false,
+            _ => true,
+        };
+        if !item.sensitive && wrote_all_of_it {
+            self.run.secret.remove([holder(item)])?;
+        }
+        let gate = item.gates.as_ref().map(|_| gate_of(item));
+        self.run
+            .owed
+            .remove(gate.as_deref().into_iter().chain([item.id.as_str()]))
+    }
+
+    fn finish_batch(&mut self) {
+        let batch = std::mem::take(&mut self.batch);
+        if batch.is_empty() {
+            return;
+        }
+        let (mut swaps, mut packages) = (Vec::new(), Vec::new());
+        for (_, deferred) in &batch {
+            match deferred {
+                Some(Deferred::Swap(swap)) => swaps.push(swap),
+                Some(Deferred::Packages(operations)) => packages.push(operations),
+                None => {}
+            }
+        }
+        let together = sync_swaps(&swaps).and_then(|()| {
+            self.run
+                .packages
+                .transact(packages.iter().copied().flatten())
+        });
+        let alone = packages.len() == 1;
+        let positions: Vec<_> = batch.iter().map(|(position, _)| *position).collect();
+        for (position, deferred) in batch {
+            let (item, Some(deferred)) = (&self.items[position], deferred) else {
+                continue;
+            };
+            if let Some(cause) = self.failed_need(item) {
+                (self.reports[position], self.stopped_by[position]) =
+                    (self.skipped(item, cause), Some(cause));
+                continue;
+            }
+            let done = match (deferred, &together) {
+                (Deferred::Swap(swap), Ok(())) => self
+                    .run
+                    .disk
+                    .touch(&swap.place.folder)
+                    .and_then(|()| swap.commit()),
+                (Deferred::Packages(_), Ok(())) => Ok(()),
+                // One at a time, so that only the package at fault fails.
+                (Deferred::Packages(operations), Err(_)) if !alone || item.retry.is_some() => {
+                    self.with_retries(item, |pass| pass.run.packages.transact(&operations))
+                }
+                (_, Err(error)) => Err(anyhow!("{error:#}")),
+            };
+            if let Err(error) = done.and_then(|()| self.settle(item)) {
+                self.fail(position, &error);
+            }
+        }
+        if self.lane == Lane::Packages {
+            self.run.forget();
+        }
+        if let Err(error) = self.run.disk.sync() {
+            positions
+                .iter()
+                .for_each(|position| self.fail(*position, &error));
+        }
+        for position in positions {
+            (self.run.progress)(Progress::Resource(self.reports[position].clone()));
+        }
+    }
+
+    fn fail(&mut self, position: usize, error: &anyhow::Error) {
+        let item = &self.items[position];
+        self.run.sensitive = self.run.secret.has(holder(item));
+        self.reports[position] =
+            ResourceReport::new(&item.id, Outcome::Failed, Some(self.describe(error)));
+        self.stopped_by[position] = Some(position);
+    }
+
+    /// For a resource that holds a secret, only those causes that cannot quote it.
+    fn describe(&self, error: &anyhow::Error) -> String {
+        if !self.run.sensitive || error.is::<Unknowable>() {
+            return format!("{error:#}");
+        }
+        let system = error
+            .downcast_ref::<std::io::Error>()
+            .map(|error| error.kind().to_string());
+        let cause = error
+            .downcast_ref::<Unsuccessful>()
+            .map(|ended| ended.how.clone())
+            .or(system);
+        format!(
+            "{}; the details are hidden, since it holds a secret",
+            cause.as_deref().unwrap_or("it failed")
+        )
+    }
+}
+
+/// `None` for binary content.
+fn unified_diff((old, new): &Texts) -> Option<String> {
+    let text = |bytes| {
+        str::from_utf8(bytes)
+            .ok()
+            .filter(|text| !text.contains('\0'))
+    };
+    let diff = similar::TextDiff::configure()
+        .timeout(Duration::from_millis(200))
+        .diff_lines(text(old)?, text(new)?);
+    Some(diff.unified_diff().context_radius(2).to_string()).filter(|diff| !diff.is_empty())
+}

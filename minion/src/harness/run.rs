@@ -1,0 +1,208 @@
+//! What a resource may use while it is looked at or applied.
+
+use std::collections::HashMap;
+use std::io::Write;
+
+use anyhow::{Context, Result, bail, ensure};
+use saltern_common::content::Blob;
+use saltern_common::resources::{Access, DEFAULT_BACKUPS};
+use saltern_common::values::{AbsPath, Command};
+use saltern_common::wire::{Phase, Progress};
+use saltern_common::{Hash, Name};
+
+use super::memory::Memory;
+use super::{Source, Spool, backup};
+use crate::disk::{Attributes, Disk, Entry, Swap, sync_swaps};
+use crate::packages::{Operation, Packages};
+use crate::process::Process;
+use crate::{Host, accounts};
+
+/// Stands for an account that an earlier resource has yet to make. No file has this owner.
+const UNBORN: u32 = u32::MAX;
+const LARGEST_EDITED_FILE: u64 = 16 << 20;
+
+/// Work that the harness finishes together with its neighbours'.
+pub enum Deferred {
+    Swap(Swap),
+    Packages(Vec<Operation>),
+}
+
+pub struct Run<'a> {
+    pub host: &'a Host,
+    pub disk: Disk<'a>,
+    pub packages: Packages<'a>,
+    pub spool: Spool,
+    pub phase: Phase,
+    /// Earlier resources have yet to be applied, so the machine is not as this one will find it.
+    pub early: bool,
+    /// The resource at hand holds a secret, or held one.
+    pub sensitive: bool,
+    /// A remark for the report of the resource at hand.
+    pub note: Option<String>,
+    pub deferred: Option<Deferred>,
+    pub(super) id: &'a str,
+    /// Restarts and runs that a change has called for, and that have yet to succeed.
+    pub(super) owed: Memory,
+    /// Paths and resources whose present content holds a secret.
+    pub(super) secret: Memory,
+    pub(super) source: &'a dyn Source,
+    pub(super) progress: &'a dyn Fn(Progress),
+    account_ids: HashMap<(&'static str, Name), u32>,
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn new(
+        host: &'a Host,
+        phase: Phase,
+        source: &'a dyn Source,
+        spool: Spool,
+        progress: &'a dyn Fn(Progress),
+    ) -> Result<Self> {
+        let memory = |name| Memory::open(host.data_dir.join(name), phase == Phase::Preview);
+        Ok(Self {
+            host,
+            disk: Disk::new(host)?,
+            packages: Packages::new(host, phase),
+            spool,
+            phase,
+            early: false,
+            sensitive: false,
+            note: None,
+            deferred: None,
+            id: "",
+            owed: memory("owed.json")?,
+            secret: memory("secret.json")?,
+            source,
+            progress,
+            account_ids: HashMap::new(),
+        })
+    }
+
+    /// Anything may have changed, so nothing seen so far is relied on.
+    pub(super) fn forget(&mut self) {
+        self.disk.forget();
+        self.packages.forget();
+        self.account_ids.clear();
+    }
+
+    /// Tells the operator that this resource will take a while.
+    pub fn announce(&self) {
+        (self.progress)(Progress::Working(self.id.to_owned()));
+    }
+
+    /// Records that the resource at hand must react, should the run end before it has.
+    pub fn owe_reaction(&mut self) -> Result<()> {
+        self.owed.add([self.id]).map(drop)
+    }
+
+    pub fn content(&mut self, hash: Hash) -> Result<Blob> {
+        self.spool.get(self.source, hash)
+    }
+
+    pub fn attributes(&mut self, access: &Access) -> Result<Attributes> {
+        let mut attributes = self.owners(access.owner.as_ref(), access.group.as_ref())?;
+        attributes.mode = access.mode.map(|mode| mode.bits());
+        Ok(attributes)
+    }
+
+    pub fn owners(&mut self, user: Option<&Name>, group: Option<&Name>) -> Result<Attributes> {
+        if self.host.sandbox.is_some() {
+            if user.is_some() || group.is_some() {
+                self.note = Some("the owner is skipped on a sandbox node".to_owned());
+            }
+            return Ok(Attributes::default());
+        }
+        let uid = |name: &Name| Ok(accounts::user(name)?.map(|user| user.uid.as_raw()));
+        let gid = |name: &Name| Ok(accounts::group(name)?.map(|group| group.gid.as_raw()));
+        Ok(Attributes {
+            uid: user
+                .map(|name| self.account_id("user", name, uid))
+                .transpose()?,
+            gid: group
+                .map(|name| self.account_id("group", name, gid))
+                .transpose()?,
+            mode: None,
+        })
+    }
+
+    fn account_id(
+        &mut self,
+        kind: &'static str,
+        name: &Name,
+        find: fn(&Name) -> Result<Option<u32>>,
+    ) -> Result<u32> {
+        let key = (kind, name.clone());
+        if let Some(id) = self.account_ids.get(&key) {
+            return Ok(*id);
+        }
+        match find(name)? {
+            Some(id) => Ok(*self.account_ids.entry(key).or_insert(id)),
+            None if self.early => Ok(UNBORN),
+            None => bail!("there is no {kind} {name}"),
+        }
+    }
+
+    pub fn back_up(&self, old: Option<&Entry>, keep: u8) -> Result<()> {
+        // A secret that is being replaced should not linger.
+        old.filter(|_| !self.sensitive)
+            .map_or(Ok(()), |old| backup::keep(self.host, old, keep))
+    }
+
+    pub fn validate(&self, swap: &Swap, command: Option<&Command>) -> Result<()> {
+        let Some(command) = command else {
+            return Ok(());
+        };
+        let path = swap.temporary_path().display().to_string();
+        let argv = command
+            .argv()
+            .into_iter()
+            .map(|word| if word == "$SALTERN_FILE" { &path } else { word });
+        let mut process = Process::new(self.host, argv);
+        process.command.env("SALTERN_FILE", &path);
+        process
+            .succeed()
+            .map(drop)
+            .context("the new content is not valid, and the file is as it was")
+    }
+
+    /// A small file's bytes, or `None` if there is no such file.
+    pub fn read(&mut self, path: &AbsPath) -> Result<Option<Vec<u8>>> {
+        let Some(entry) = self.disk.entry(path)? else {
+            return Ok(None);
+        };
+        ensure!(
+            entry.metadata.len() <= LARGEST_EDITED_FILE,
+            "{path} is too large to edit"
+        );
+        entry.bytes().map(Some)
+    }
+
+    /// Replaces a small file at once, for resources whose next step depends on it.
+    pub fn write(
+        &mut self,
+        path: &AbsPath,
+        bytes: &[u8],
+        attributes: Attributes,
+        validate: Option<&Command>,
+    ) -> Result<()> {
+        let place = self.disk.make_place(path)?;
+        let old = place.entry()?;
+        let swap = Swap::prepare(place, old.as_ref(), attributes, |file| {
+            file.write_all(bytes)
+        })?;
+        self.validate(&swap, validate)?;
+        self.back_up(old.as_ref(), DEFAULT_BACKUPS)?;
+        sync_swaps(&[&swap])?;
+        swap.commit()?;
+        self.disk.sync()
+    }
+
+    pub fn remove(&mut self, path: &AbsPath) -> Result<()> {
+        let Some(entry) = self.disk.entry(path)? else {
+            return Ok(());
+        };
+        self.disk.forget();
+        entry.place.clear()?;
+        self.disk.touch(&entry.place.folder)
+    }
+}

@@ -1,0 +1,290 @@
+//! Runs a program: as a user, confined on a sandbox node, with a deadline and bounded output.
+
+use std::collections::VecDeque;
+use std::ffi::OsStr;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use saltern_common::Name;
+use saltern_common::values::{AbsPath, Bytes, Env, Period};
+use saltern_common::wire::{Captured, Ran};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::{Child, Command};
+
+use crate::Host;
+use crate::accounts::Credentials;
+use crate::confine::Confinement;
+
+/// How much of the end of each output stream is kept.
+const OUTPUT_LIMIT: usize = 4 << 20;
+/// A child left in the background may hold the pipes open for ever; this is how long they are read
+/// after the command itself has ended.
+const DRAIN: Duration = Duration::from_millis(200);
+
+pub struct Process<'a> {
+    host: &'a Host,
+    pub command: Command,
+    user: Option<Name>,
+    timeout: Period,
+    tmp_sockets: bool,
+    dies_with_parent: bool,
+}
+
+/// A command that ended badly. The first part is safe to show even if the command held a secret.
+#[derive(Debug)]
+pub struct Unsuccessful {
+    pub how: String,
+    output: String,
+}
+
+impl std::fmt::Display for Unsuccessful {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.how)?;
+        if self.output.is_empty() {
+            Ok(())
+        } else {
+            write!(f, "\n{}", self.output)
+        }
+    }
+}
+
+impl std::error::Error for Unsuccessful {}
+
+impl<'a> Process<'a> {
+    pub fn new(host: &'a Host, argv: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        let mut argv = argv.into_iter();
+        let mut command = Command::new(argv.next().as_ref().map_or(OsStr::new(""), AsRef::as_ref));
+        command.args(argv).current_dir(host.root()).process_group(0);
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        if host.sandbox.is_some() {
+            command
+                .env("TMPDIR", host.root().join("tmp"))
+                .env("HOME", host.root().join("root"));
+        }
+        Self {
+            host,
+            command,
+            user: None,
+            timeout: Period::seconds(600),
+            tmp_sockets: false,
+            dies_with_parent: false,
+        }
+    }
+
+    /// A system tool, whose output is read by a program.
+    pub fn tool(host: &'a Host, argv: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        let mut process = Self::new(host, argv);
+        process.command.env("LC_ALL", "C");
+        process
+    }
+
+    /// A sandbox node has no users of its own.
+    pub fn user(mut self, user: Option<&Name>) -> Self {
+        self.user = user.filter(|_| self.host.sandbox.is_none()).cloned();
+        self
+    }
+
+    pub fn cwd(mut self, folder: Option<&AbsPath>) -> Self {
+        if let Some(folder) = folder {
+            self.command.current_dir(self.host.locate(folder));
+        }
+        self
+    }
+
+    pub fn env(mut self, env: &Env) -> Self {
+        self.command
+            .envs(env.iter().map(|(name, value)| (name.as_str(), value)));
+        self
+    }
+
+    pub fn timeout(self, timeout: Period) -> Self {
+        Self { timeout, ..self }
+    }
+
+    pub fn tmp_sockets(self, tmp_sockets: bool) -> Self {
+        Self {
+            tmp_sockets,
+            ..self
+        }
+    }
+
+    pub fn dying_with_parent(self) -> Self {
+        Self {
+            dies_with_parent: true,
+            ..self
+        }
+    }
+
+    /// Starts the program as the leader of a new process group.
+    pub fn spawn(mut self) -> Result<(Child, Pid)> {
+        let credentials = self.user.as_ref().map(Credentials::of).transpose()?;
+        if let Some(Credentials { user, .. }) = &credentials {
+            let name = OsStr::new(&user.name);
+            for (key, value) in [
+                ("HOME", user.dir.as_os_str()),
+                ("USER", name),
+                ("LOGNAME", name),
+            ] {
+                if !self.command.as_std().get_envs().any(|(set, _)| set == key) {
+                    self.command.env(key, value);
+                }
+            }
+        }
+        let sandbox = self.host.sandbox.as_ref();
+        let mut confinement = sandbox
+            .map(|it| Confinement::new(it, self.tmp_sockets))
+            .transpose()?;
+        let dies_with_parent = self.dies_with_parent;
+        if credentials.is_some() || confinement.is_some() || dies_with_parent {
+            // SAFETY: the hook makes only system calls, on values prepared before the fork.
+            unsafe {
+                self.command.pre_exec(move || {
+                    credentials.iter().try_for_each(Credentials::assume)?;
+                    // After the change of user, which would clear it.
+                    if dies_with_parent {
+                        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+                    }
+                    confinement.iter_mut().try_for_each(Confinement::enforce)
+                });
+            }
+        }
+        if let Some(folder) = self.command.as_std().get_current_dir() {
+            ensure!(
+                folder.is_dir(),
+                "there is no folder {} to run in",
+                folder.display()
+            );
+        }
+        let program = self.program();
+        let child = self
+            .command
+            .spawn()
+            .with_context(|| format!("cannot start {program}"))?;
+        let pid = child.id().context("the child has no process ID")?;
+        Ok((child, Pid::from_raw(pid as i32)))
+    }
+
+    fn program(&self) -> String {
+        self.command.as_std().get_program().display().to_string()
+    }
+
+    pub async fn output(self) -> Result<Ran> {
+        let timeout = self.timeout.0;
+        let (mut child, group) = self.spawn()?;
+        let (mut stdout, mut stderr) = (Tail::default(), Tail::default());
+        let mut timed_out = false;
+        let status = {
+            let pipes = (child.stdout.take(), child.stderr.take());
+            let read = async { tokio::join!(stdout.read(pipes.0), stderr.read(pipes.1)) };
+            let wait = async {
+                if tokio::time::timeout(timeout, child.wait()).await.is_err() {
+                    timed_out = true;
+                    killpg(group, Signal::SIGKILL)?;
+                }
+                child.wait().await
+            };
+            tokio::pin!(read, wait);
+            tokio::select! {
+                _ = &mut read => wait.await?,
+                status = &mut wait => {
+                    tokio::time::timeout(DRAIN, read).await.ok();
+                    status?
+                }
+            }
+        };
+        let exit_code = status
+            .code()
+            .or(status.signal().map(|signal| 128 + signal))
+            .unwrap_or(1);
+        Ok(Ran {
+            exit_code,
+            timed_out,
+            stdout: stdout.into(),
+            stderr: stderr.into(),
+        })
+    }
+
+    /// Blocks until the program ends. Running out of time is an error; an exit code is not.
+    pub fn finish(self) -> Result<Ran> {
+        let timeout = self.timeout;
+        let ran = tokio::runtime::Handle::current().block_on(self.output())?;
+        ensure!(
+            !ran.timed_out,
+            unsuccessful(format!("timed out after {timeout}"), &ran)
+        );
+        Ok(ran)
+    }
+
+    /// Blocks until the program ends well, and gives its standard output.
+    pub fn succeed(self) -> Result<String> {
+        self.expect(&[0]).map(|ran| text(&ran.stdout))
+    }
+
+    /// Blocks until the program ends with one of these exit codes.
+    pub fn expect(self, codes: &[i32]) -> Result<Ran> {
+        let program = self.program().replace("/bin/sh", "the command");
+        let ran = self.finish()?;
+        if codes.contains(&ran.exit_code) {
+            return Ok(ran);
+        }
+        Err(unsuccessful(format!("exit code {}", ran.exit_code), &ran))
+            .context(format!("{program} failed"))
+    }
+}
+
+fn unsuccessful(how: String, ran: &Ran) -> Unsuccessful {
+    let parts = [&ran.stdout, &ran.stderr].map(|stream| last_lines(&text(stream)));
+    Unsuccessful {
+        how,
+        output: parts.join("\n").trim().to_owned(),
+    }
+}
+
+pub fn text(captured: &Captured) -> String {
+    String::from_utf8_lossy(&captured.bytes.0).into_owned()
+}
+
+/// As much of the end of an output as belongs in an error.
+pub fn last_lines(text: &str) -> String {
+    let lines = text.trim_end().lines().rev().take(30);
+    let mut lines: Vec<_> = lines
+        .map(|line| &line[..line.floor_char_boundary(400)])
+        .collect();
+    lines.reverse();
+    lines.join("\n")
+}
+
+#[derive(Default)]
+struct Tail {
+    bytes: VecDeque<u8>,
+    cut: u64,
+}
+
+impl Tail {
+    async fn read(&mut self, pipe: Option<impl AsyncRead + Unpin>) {
+        let Some(mut pipe) = pipe else { return };
+        let mut chunk = vec![0; 32 << 10];
+        while let Ok(size @ 1..) = pipe.read(&mut chunk).await {
+            let excess = (self.bytes.len() + size).saturating_sub(OUTPUT_LIMIT);
+            self.bytes.drain(..excess);
+            self.cut += excess as u64;
+            self.bytes.extend(&chunk[..size]);
+        }
+    }
+}
+
+impl From<Tail> for Captured {
+    fn from(tail: Tail) -> Self {
+        Self {
+            bytes: Bytes(tail.bytes.into()),
+            cut: tail.cut,
+        }
+    }
+}

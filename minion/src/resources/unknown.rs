@@ -1,0 +1,23 @@
+use std::convert::Infallible;
+
+use anyhow::Result;
+use saltern_common::resources::Unknown;
+
+use crate::harness::{Cue, Resource, Run, Step, Unknowable};
+
+impl Resource for Unknown {
+    type Found = Infallible;
+    type Action = Infallible;
+
+    fn observe(&self, _: &mut Run) -> Result<Infallible> {
+        Err(Unknowable("known after launch").into())
+    }
+
+    fn diff(&self, found: &Infallible, _: Cue) -> Result<Vec<Step<Infallible>>> {
+        match *found {}
+    }
+
+    fn apply(&self, found: Infallible, _: Vec<Infallible>, _: &mut Run) -> Result<()> {
+        match found {}
+    }
+}
