@@ -2,6 +2,8 @@
 # Makes the Debian image that the system tests' nodes boot, with systemd and cloud-init, and prints
 # its name. Needs root, podman and mmdebstrap. The image is kept until this file changes.
 set -euo pipefail
+CONTAINERS_CONF=$(dirname "$0")/ec2-standin/containers.conf
+export CONTAINERS_CONF
 
 image="localhost/saltern-node:$(sha256sum <"$0" | cut -c1-12)"
 if ! podman image exists "$image"; then
@@ -14,6 +16,7 @@ network: {config: disabled}
 growpart: {mode: "off"}
 resize_rootfs: false
 ssh_genkeytypes: []
+cloud_config_modules: []
 END
     # Nodes have no network but the tests' own, so the packages that tests install come with them.
     cat >"$work/local-packages.sh" <<'END'
@@ -26,7 +29,7 @@ END
     # shellcheck disable=SC2016 # mmdebstrap gives its hooks the new root as $1
     mmdebstrap --quiet --variant=minbase \
         --aptopt='Acquire::Check-Valid-Until "false"' \
-        --include=systemd,systemd-sysv,dbus,cloud-init,curl,iproute2,procps,git,e2fsprogs \
+        --include=systemd,systemd-sysv,dbus,cloud-init,curl,iproute2,procps,git,e2fsprogs,cron \
         --include=apt-utils,gpg,gpg-agent,dnf,dnf-plugins-core,rpm,createrepo-c \
         --customize-hook="copy-in $work/90-seed.cfg /etc/cloud/cloud.cfg.d" \
         --customize-hook="chroot \"\$1\" sh <$work/local-packages.sh" \

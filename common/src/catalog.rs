@@ -16,9 +16,7 @@ pub struct Catalog {
 impl Catalog {
     /// All that the node may fetch for this catalog.
     pub fn contents(&self) -> impl Iterator<Item = &Content> {
-        self.resources
-            .iter()
-            .filter_map(|resource| resource.spec.content())
+        self.resources.iter().filter_map(|resource| resource.spec.content())
     }
 }
 

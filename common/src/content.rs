@@ -22,10 +22,7 @@ pub struct Content {
 
 impl Content {
     pub fn of(bytes: &[u8]) -> Self {
-        Self {
-            hash: Hash::of(bytes),
-            size: Some(bytes.len() as u64),
-        }
+        Self { hash: Hash::of(bytes), size: Some(bytes.len() as u64) }
     }
 }
 
@@ -70,9 +67,7 @@ impl Blob {
         let mut left = size as usize;
         while left > 0 {
             let part = &mut chunk[..left.min(CHUNK)];
-            reader
-                .read_exact(part)
-                .context("the file shrank while it was being sent")?;
+            reader.read_exact(part).context("the file shrank while it was being sent")?;
             stream.write_all(part).await?;
             left -= part.len();
         }
@@ -92,10 +87,7 @@ pub async fn receive<W: io::Write>(
     let mut left = size as usize;
     while left > 0 {
         let part = &mut chunk[..left.min(CHUNK)];
-        stream
-            .read_exact(part)
-            .await
-            .context("the transfer was cut short")?;
+        stream.read_exact(part).await.context("the transfer was cut short")?;
         io::Write::write_all(&mut hasher, part).context("cannot store what was received")?;
         left -= part.len();
     }
@@ -115,18 +107,12 @@ pub fn download(url: &str, hash: Hash, folder: &Path) -> Result<tempfile::NamedT
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         let (found, _) = match url.strip_prefix("file://") {
             Some(path) => {
-                ensure!(
-                    Path::new(path).metadata()?.is_file(),
-                    "it is not a regular file"
-                );
+                ensure!(Path::new(path).metadata()?.is_file(), "it is not a regular file");
                 Hash::copy(File::open(path)?, &mut file)?
             }
             None => Hash::copy(crate::http::download(url)?, &mut file)?,
         };
-        ensure!(
-            found == hash,
-            "its SHA-256 is {found}, but the state says {hash}"
-        );
+        ensure!(found == hash, "its SHA-256 is {found}, but the state says {hash}");
         Ok(file)
     };
     let mut pauses = [2, 10, 30].into_iter();

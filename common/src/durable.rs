@@ -35,9 +35,7 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
 }
 
 pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    let parsed = read(path)?
-        .map(|bytes| serde_json::from_slice(&bytes))
-        .transpose();
+    let parsed = read(path)?.map(|bytes| serde_json::from_slice(&bytes)).transpose();
     parsed.with_context(|| format!("{} is damaged", path.display()))
 }
 

@@ -24,10 +24,7 @@ impl Hash {
     /// Copies a stream, and gives the hash and the number of its bytes.
     pub fn copy(reader: impl Read, writer: impl Write) -> io::Result<(Self, u64)> {
         let mut hasher = Hasher::new(writer);
-        let size = io::copy(
-            &mut io::BufReader::with_capacity(64 << 10, reader),
-            &mut hasher,
-        )?;
+        let size = io::copy(&mut io::BufReader::with_capacity(64 << 10, reader), &mut hasher)?;
         Ok((hasher.finish().0, size))
     }
 
@@ -77,10 +74,7 @@ pub struct Hasher<W> {
 
 impl<W> Hasher<W> {
     pub fn new(inner: W) -> Self {
-        Self {
-            digest: Context::new(&SHA256),
-            inner,
-        }
+        Self { digest: Context::new(&SHA256), inner }
     }
 
     pub fn finish(self) -> (Hash, W) {
@@ -110,13 +104,7 @@ mod tests {
     fn agrees_with_the_published_test_vector() {
         let abc = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
         assert_eq!(Hash::of("abc").to_string(), abc);
-        assert_eq!(
-            Hash::of_reader(&b"abc"[..]).unwrap(),
-            (abc.parse().unwrap(), 3)
-        );
-        assert_eq!(
-            format!(" {} ", abc.to_uppercase()).parse(),
-            Ok(Hash::of("abc"))
-        );
+        assert_eq!(Hash::of_reader(&b"abc"[..]).unwrap(), (abc.parse().unwrap(), 3));
+        assert_eq!(format!(" {} ", abc.to_uppercase()).parse(), Ok(Hash::of("abc")));
     }
 }

@@ -31,10 +31,7 @@ pub(crate) fn download(url: &str) -> Result<impl Read + use<>, ureq::Error> {
 /// Whether a failed download is worth another try.
 pub(crate) fn may_pass(error: &anyhow::Error) -> bool {
     let cut = |error: &std::io::Error| {
-        matches!(
-            error.kind(),
-            ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof
-        )
+        matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof)
     };
     match error.downcast_ref() {
         Some(ureq::Error::StatusCode(status)) => *status == 429 || *status >= 500,

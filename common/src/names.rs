@@ -118,16 +118,11 @@ mod tests {
 
     #[test]
     fn an_id_cannot_be_a_path_an_option_or_an_escape_code() {
-        for bad in [
-            "", "..", "../etc", "a/b", "-rf", ".hidden", "a b", "a\n", "\x1b[2J", "é",
-        ] {
+        for bad in ["", "..", "../etc", "a/b", "-rf", ".hidden", "a b", "a\n", "\x1b[2J", "é"] {
             assert!(bad.parse::<NodeId>().is_err(), "{bad:?}");
             assert!(bad.parse::<Name>().is_err(), "{bad:?}");
         }
         assert!("a".repeat(129).parse::<NodeId>().is_err());
-        assert_eq!(
-            "web-01.example".parse::<NodeId>().unwrap().as_str(),
-            "web-01.example"
-        );
+        assert_eq!("web-01.example".parse::<NodeId>().unwrap().as_str(), "web-01.example");
     }
 }

@@ -38,9 +38,7 @@ pub fn generate_key() -> Result<String> {
 
 /// A fingerprint names a key, so it outlives the key's certificates.
 pub fn fingerprint(certificate: &CertificateDer<'_>) -> Result<Hash, Error> {
-    Ok(Hash::of(
-        ParsedCertificate::try_from(certificate)?.subject_public_key_info(),
-    ))
+    Ok(Hash::of(ParsedCertificate::try_from(certificate)?.subject_public_key_info()))
 }
 
 fn private_key(key: &rcgen::KeyPair) -> PrivateKeyDer<'static> {

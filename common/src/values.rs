@@ -32,17 +32,11 @@ fn tidy_path(text: &str) -> Result<Cow<'_, str>, String> {
     let mut path = String::with_capacity(text.len());
     for part in text.split('/').filter(|part| !matches!(*part, "" | ".")) {
         if part == ".." {
-            return Err(format!(
-                "the path {text:?} holds `..`; write it out in full"
-            ));
+            return Err(format!("the path {text:?} holds `..`; write it out in full"));
         }
         path.extend(["/", part]);
     }
-    Ok(if path.is_empty() {
-        "/".into()
-    } else {
-        path.into()
-    })
+    Ok(if path.is_empty() { "/".into() } else { path.into() })
 }
 
 impl AbsPath {
@@ -166,9 +160,9 @@ impl FromStr for Period {
         let seconds = text.trim().parse().map(Duration::from_secs);
         match seconds.or_else(|_| humantime::parse_duration(text)) {
             Ok(duration) if duration <= Self::LONGEST => Ok(Self(duration)),
-            _ => Err(format!(
-                "{text:?} is not a time of up to ten years, such as \"90s\" or \"5m\""
-            )),
+            _ => {
+                Err(format!("{text:?} is not a time of up to ten years, such as \"90s\" or \"5m\""))
+            }
         }
     }
 }
@@ -193,13 +187,8 @@ impl FromStr for Size {
     fn from_str(text: &str) -> Result<Self, String> {
         let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
         let unit = unit.trim().to_ascii_uppercase();
-        let prefix = unit
-            .strip_suffix("IB")
-            .filter(|it| !it.is_empty())
-            .or(unit.strip_suffix('B'));
-        let power = SIZE_PREFIXES
-            .iter()
-            .position(|known| *known == prefix.unwrap_or(&unit));
+        let prefix = unit.strip_suffix("IB").filter(|it| !it.is_empty()).or(unit.strip_suffix('B'));
+        let power = SIZE_PREFIXES.iter().position(|known| *known == prefix.unwrap_or(&unit));
         let bytes = power
             .zip(digits.trim().parse::<f64>().ok())
             .map(|(power, number)| number * 1024f64.powi(power as i32));
@@ -286,9 +275,7 @@ impl Serialize for Bytes {
 impl<'de> Deserialize<'de> for Bytes {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let text = String::deserialize(input)?;
-        base64::Engine::decode(&BASE64, text)
-            .map(Self)
-            .map_err(de::Error::custom)
+        base64::Engine::decode(&BASE64, text).map(Self).map_err(de::Error::custom)
     }
 }
 
@@ -303,10 +290,7 @@ mod tests {
 
     #[test]
     fn paths_are_tidied_or_refused() {
-        assert_eq!(
-            "/etc//app/./x/".parse::<AbsPath>().unwrap().as_str(),
-            "/etc/app/x"
-        );
+        assert_eq!("/etc//app/./x/".parse::<AbsPath>().unwrap().as_str(), "/etc/app/x");
         for bad in ["", "etc", "/etc/../root", "/a\nb", "/a ", " /a"] {
             assert!(bad.parse::<AbsPath>().is_err(), "{bad:?}");
         }
@@ -314,10 +298,7 @@ mod tests {
 
     #[test]
     fn modes_are_octal() {
-        assert_eq!(
-            serde_json::from_str::<Mode>("\"2775\"").unwrap().bits(),
-            0o2775
-        );
+        assert_eq!(serde_json::from_str::<Mode>("\"2775\"").unwrap().bits(), 0o2775);
         for bad in ["644", "\"0888\"", "\"rw-\"", "\"17777\"", "\"7\""] {
             assert!(serde_json::from_str::<Mode>(bad).is_err(), "{bad}");
         }

@@ -21,19 +21,13 @@ impl SecretKey {
         let text = durable::read(&path)?
             .with_context(|| format!("there is no key at {}", path.display()))?;
         // age-keygen puts comments above the key.
-        let key = String::from_utf8_lossy(&text)
-            .lines()
-            .find_map(|line| line.trim().parse().ok());
-        key.map(Self)
-            .with_context(|| format!("{} holds no age key", path.display()))
+        let key = String::from_utf8_lossy(&text).lines().find_map(|line| line.trim().parse().ok());
+        key.map(Self).with_context(|| format!("{} holds no age key", path.display()))
     }
 
     pub fn open_or_make(data_dir: &Path) -> Result<Self> {
         durable::read_or_make(&key_file(data_dir), || {
-            Ok(format!(
-                "{}\n",
-                Identity::generate().to_string().expose_secret()
-            ))
+            Ok(format!("{}\n", Identity::generate().to_string().expose_secret()))
         })?;
         Self::open(data_dir)
     }
@@ -49,9 +43,7 @@ impl SecretKey {
             }
             _ => anyhow!("its value is damaged"),
         })?;
-        String::from_utf8(plain)
-            .ok()
-            .context("it is not UTF-8 text")
+        String::from_utf8(plain).ok().context("it is not UTF-8 text")
     }
 }
 
@@ -86,10 +78,8 @@ impl Scrubber {
     const SHORTEST: usize = 4;
 
     pub fn new(secrets: &Secrets) -> Self {
-        let texts = secrets
-            .secret
-            .values()
-            .filter_map(|secret| secret.revealed.as_ref()?.as_ref().ok());
+        let texts =
+            secrets.secret.values().filter_map(|secret| secret.revealed.as_ref()?.as_ref().ok());
         // Line by line, since a diff or a log puts something before each.
         let mut lines: Vec<_> = texts
             .flat_map(|text| text.lines())
@@ -110,10 +100,8 @@ impl Scrubber {
     }
 
     pub fn scrub_report(&self, report: &mut saltern_common::report::ResourceReport) {
-        let values = report
-            .changes
-            .iter_mut()
-            .flat_map(|change| [&mut change.old, &mut change.new]);
+        let values =
+            report.changes.iter_mut().flat_map(|change| [&mut change.old, &mut change.new]);
         values
             .chain([&mut report.diff, &mut report.message])
             .flatten()

@@ -167,15 +167,8 @@ pub struct Info {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
-    Stage {
-        node: NodeId,
-        stage: Stage,
-        detail: Option<String>,
-    },
-    Resource {
-        node: NodeId,
-        report: ResourceReport,
-    },
+    Stage { node: NodeId, stage: Stage, detail: Option<String> },
+    Resource { node: NodeId, report: ResourceReport },
     Note(String),
 }
 
@@ -248,11 +241,7 @@ pub struct NodeResult<T> {
 
 impl<T: Default> NodeResult<T> {
     pub fn bare(status: Status, message: impl Into<String>) -> Self {
-        Self {
-            status,
-            message: Some(message.into()),
-            details: T::default(),
-        }
+        Self { status, message: Some(message.into()), details: T::default() }
     }
 }
 
@@ -288,27 +277,14 @@ pub struct Applied {
 
 impl From<Vec<ResourceReport>> for NodeResult<Applied> {
     fn from(resources: Vec<ResourceReport>) -> Self {
-        let count = |outcome| {
-            resources
-                .iter()
-                .filter(|resource| resource.status == outcome)
-                .count()
-        };
+        let count =
+            |outcome| resources.iter().filter(|resource| resource.status == outcome).count();
         let (changed, failed) = (count(Outcome::Changed), count(Outcome::Failed));
-        let status = if failed == 0 {
-            Status::Ok
-        } else {
-            Status::Failed
-        };
+        let status = if failed == 0 { Status::Ok } else { Status::Failed };
         Self {
             status,
             message: None,
-            details: Applied {
-                changed,
-                failed,
-                resources,
-                released: Vec::new(),
-            },
+            details: Applied { changed, failed, resources, released: Vec::new() },
         }
     }
 }
@@ -421,8 +397,5 @@ pub struct KeyList {
 }
 
 pub fn now() -> u64 {
-    std::time::SystemTime::UNIX_EPOCH
-        .elapsed()
-        .unwrap_or_default()
-        .as_secs()
+    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }

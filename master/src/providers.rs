@@ -64,10 +64,7 @@ pub async fn connect(
     match project.cluster().provider {
         ProviderKind::Sandbox => {
             let (_, pools) = settings(project, ProviderKind::Sandbox)?;
-            Ok(Box::new(saltern_sandbox::Sandbox {
-                folder: data_dir.join("nodes"),
-                pools,
-            }))
+            Ok(Box::new(saltern_sandbox::Sandbox { folder: data_dir.join("nodes"), pools }))
         }
         ProviderKind::Ec2 => ec2::connect(project, owner).await,
     }
@@ -81,11 +78,7 @@ pub fn listen(project: &Project) -> Listen {
         .address
         .as_ref()
         .and_then(|address| address.as_str().rsplit(':').next()?.parse().ok());
-    let everywhere = (
-        std::net::Ipv4Addr::UNSPECIFIED,
-        port.unwrap_or(DEFAULT_PORT),
-    )
-        .into();
+    let everywhere = (std::net::Ipv4Addr::UNSPECIFIED, port.unwrap_or(DEFAULT_PORT)).into();
     let is_local = is_sandbox && !cluster.pool.is_empty();
     Listen {
         address: cluster.master.listen.or((!is_local).then_some(everywhere)),
@@ -96,10 +89,8 @@ pub fn listen(project: &Project) -> Listen {
 /// A new node's facts, where they can be known before it exists.
 pub fn foreseen_facts(project: &Project, pool: &str) -> Option<Facts> {
     let is_sandbox = project.cluster().provider == ProviderKind::Sandbox;
-    let settings: saltern_sandbox::Settings = project
-        .settings(ProviderKind::Sandbox, Some(pool))
-        .ok()
-        .filter(|_| is_sandbox)?;
+    let settings: saltern_sandbox::Settings =
+        project.settings(ProviderKind::Sandbox, Some(pool)).ok().filter(|_| is_sandbox)?;
     let sandbox = saltern_minion::Sandbox {
         root: "/nonexistent".into(),
         address: [127, 0, 0, 1].into(),
@@ -161,12 +152,7 @@ mod ec2 {
                 },
             );
         }
-        let address = project
-            .cluster()
-            .master
-            .address
-            .as_ref()
-            .map(|address| address.as_str());
+        let address = project.cluster().master.address.as_ref().map(|address| address.as_str());
         let is_local = |address: &str| {
             let ip = address.parse::<std::net::SocketAddr>().map(|it| it.ip());
             address.starts_with("localhost:")
@@ -207,10 +193,7 @@ mod ec2 {
 
     pub fn check_complete(project: &Project) -> Diagnostics {
         let help = "build it with its default features: cargo build --release".to_owned();
-        project
-            .error_at(&["provider"], "this saltern was built without EC2")
-            .help(help)
-            .into()
+        project.error_at(&["provider"], "this saltern was built without EC2").help(help).into()
     }
 
     pub async fn connect(project: &Project, _: Owner) -> Result<Box<dyn Provider>> {

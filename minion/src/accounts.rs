@@ -36,17 +36,11 @@ pub fn group(name: &Name) -> Result<Option<Group>> {
 }
 
 pub fn user_name(uid: u32) -> String {
-    User::from_uid(uid.into())
-        .ok()
-        .flatten()
-        .map_or_else(|| uid.to_string(), |user| user.name)
+    User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
 }
 
 pub fn group_name(gid: u32) -> String {
-    Group::from_gid(gid.into())
-        .ok()
-        .flatten()
-        .map_or_else(|| gid.to_string(), |group| group.name)
+    Group::from_gid(gid.into()).ok().flatten().map_or_else(|| gid.to_string(), |group| group.name)
 }
 
 /// All that a child process needs to become a user, looked up before the fork.

@@ -56,10 +56,7 @@ struct Settings {
 
 pub fn main() -> ExitCode {
     let flags = Settings::parse();
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .init();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let (code, error) = match prepare(flags).map(serve) {
         Ok(Ok(())) => return ExitCode::SUCCESS,
         Ok(Err(error)) => (1, error),
@@ -80,22 +77,12 @@ fn read_file(given: Option<&Path>) -> Result<Settings> {
 
 fn prepare(flags: Settings) -> Result<(Minion, File)> {
     let file = read_file(flags.config.as_deref())?;
-    let masters = flags
-        .master
-        .or(file.master)
-        .context("say where the master is, with --master HOST:PORT")?;
-    let masters: Vec<_> = masters
-        .split(',')
-        .map(|address| address.trim().to_owned())
-        .collect();
+    let masters =
+        flags.master.or(file.master).context("say where the master is, with --master HOST:PORT")?;
+    let masters: Vec<_> = masters.split(',').map(|address| address.trim().to_owned()).collect();
     for address in &masters {
-        let port = address
-            .rsplit_once(':')
-            .map(|(_, port)| port.parse::<u16>());
-        ensure!(
-            matches!(port, Some(Ok(_))),
-            "the master's address {address:?} is not HOST:PORT"
-        );
+        let port = address.rsplit_once(':').map(|(_, port)| port.parse::<u16>());
+        ensure!(matches!(port, Some(Ok(_))), "the master's address {address:?} is not HOST:PORT");
     }
     let master_fingerprint = flags.master_fingerprint.or(file.master_fingerprint).context(
         "a minion obeys only a master that it can recognise; \
@@ -105,20 +92,15 @@ fn prepare(flags: Settings) -> Result<(Minion, File)> {
         Some(id) => id,
         None => {
             let name = nix::unistd::gethostname()?.display().to_string();
-            name.parse()
-                .map_err(|why| anyhow!("{why}; choose one with --id"))?
+            name.parse().map_err(|why| anyhow!("{why}; choose one with --id"))?
         }
     };
-    let data_dir = flags
-        .data_dir
-        .or(file.data_dir)
-        .unwrap_or("/var/lib/saltern-minion".into());
+    let data_dir = flags.data_dir.or(file.data_dir).unwrap_or("/var/lib/saltern-minion".into());
     let data_dir = std::path::absolute(data_dir)?;
     durable::private_folder(&data_dir)?;
     let lock = File::create(data_dir.join("minion.lock"))
         .with_context(|| format!("cannot write in {}", data_dir.display()))?;
-    lock.try_lock()
-        .with_context(|| format!("another minion is using {}", data_dir.display()))?;
+    lock.try_lock().with_context(|| format!("another minion is using {}", data_dir.display()))?;
     let minion = Minion {
         masters,
         master_fingerprint,
@@ -126,18 +108,13 @@ fn prepare(flags: Settings) -> Result<(Minion, File)> {
         token: flags.token.or(file.token),
         instance: file.instance,
         identity: Identity::open(&data_dir)?,
-        engine: Arc::new(Engine::new(Host {
-            data_dir,
-            sandbox: file.sandbox,
-        })),
+        engine: Arc::new(Engine::new(Host { data_dir, sandbox: file.sandbox })),
     };
     Ok((minion, lock))
 }
 
 fn serve((minion, _lock): (Minion, File)) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;

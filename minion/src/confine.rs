@@ -10,13 +10,8 @@ use landlock::{
 
 use crate::Sandbox;
 
-const HARMLESS_DEVICES: [&str; 5] = [
-    "/dev/null",
-    "/dev/zero",
-    "/dev/full",
-    "/dev/random",
-    "/dev/urandom",
-];
+const HARMLESS_DEVICES: [&str; 5] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
 /// Rules made before a fork, for the child to take on.
 pub struct Confinement(Option<RulesetCreated>);
@@ -42,10 +37,7 @@ impl Confinement {
             .create()?
             .add_rules(path_beneath_rules([&sandbox.root], writes))?
             .add_rules(path_beneath_rules(HARMLESS_DEVICES, writes))?
-            .add_rules(path_beneath_rules(
-                tmp,
-                AccessFs::MakeSock | AccessFs::RemoveFile,
-            ))?;
+            .add_rules(path_beneath_rules(tmp, AccessFs::MakeSock | AccessFs::RemoveFile))?;
         Ok(Self(Some(ruleset)))
     }
 

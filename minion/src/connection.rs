@@ -97,20 +97,14 @@ impl Minion {
         let connecting =
             Endpoint::client((local, 0).into())?.connect_with(config, master, tls::MASTER_NAME)?;
         let connected = tokio::time::timeout(DIAL_TIMEOUT, connecting).await;
-        Ok(Session(connected.ok().context(
-            "no answer; is the master up, and UDP open to it?",
-        )??))
+        Ok(Session(connected.ok().context("no answer; is the master up, and UDP open to it?")??))
     }
 
     async fn serve(&self, connection: &Connection) -> Result<std::convert::Infallible> {
         self.enrol(connection).await?;
         loop {
             let streams = connection.accept_bi().await.context("the master is gone")?;
-            tokio::spawn(jobs::answer(
-                self.engine.clone(),
-                connection.clone(),
-                streams,
-            ));
+            tokio::spawn(jobs::answer(self.engine.clone(), connection.clone(), streams));
         }
     }
 

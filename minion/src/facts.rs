@@ -20,9 +20,7 @@ pub fn gather(host: &Host) -> Result<Facts> {
         .with_memory(MemoryRefreshKind::nothing().with_ram())
         .with_cpu(CpuRefreshKind::nothing());
     let system = System::new_with_specifics(wanted)?;
-    let limit = system
-        .cgroup_limits()
-        .map_or(u64::MAX, |limits| limits.total_memory);
+    let limit = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
     let sandbox = host.sandbox.as_ref();
     Ok(Facts {
         hostname: System::host_name().unwrap_or_default(),
@@ -31,41 +29,27 @@ pub fn gather(host: &Host) -> Result<Facts> {
         arch: std::env::consts::ARCH.to_owned(),
         cpu: Cpu {
             count: std::thread::available_parallelism().map_or(1, usize::from),
-            model: system
-                .cpus()
-                .first()
-                .map(|cpu| cpu.brand().to_owned())
-                .unwrap_or_default(),
+            model: system.cpus().first().map(|cpu| cpu.brand().to_owned()).unwrap_or_default(),
         },
         memory: sandbox.map_or(system.total_memory().min(limit), |sandbox| sandbox.memory),
         disks: disks(),
         addresses: sandbox.map_or_else(addresses, |sandbox| vec![sandbox.address]),
-        init: if host.has_systemd() {
-            Init::Systemd
-        } else {
-            Init::None
-        },
+        init: if host.has_systemd() { Init::Systemd } else { Init::None },
         package_manager: package_manager(),
         custom: custom(&host.root().join(CUSTOM_FOLDER))?,
     })
 }
 
 pub(crate) fn package_manager() -> PackageManager {
-    [
-        ("apt-get", PackageManager::Apt),
-        ("dnf", PackageManager::Dnf),
-        ("yum", PackageManager::Yum),
-    ]
-    .into_iter()
-    .find(|(program, _)| Path::new("/usr/bin").join(program).exists())
-    .map_or(PackageManager::None, |(_, manager)| manager)
+    [("apt-get", PackageManager::Apt), ("dnf", PackageManager::Dnf), ("yum", PackageManager::Yum)]
+        .into_iter()
+        .find(|(program, _)| Path::new("/usr/bin").join(program).exists())
+        .map_or(PackageManager::None, |(_, manager)| manager)
 }
 
 fn os(release: &str) -> Os {
     let field = |key: &str| {
-        let value = release
-            .lines()
-            .find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
+        let value = release.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
         value.and_then(shlex::split).unwrap_or_default().join(" ")
     };
     let id = field("ID");
@@ -126,18 +110,12 @@ fn custom(folder: &Path) -> Result<BTreeMap<String, serde_json::Value>> {
             };
         let mut read = || {
             total += path.metadata()?.len();
-            ensure!(
-                total <= CUSTOM_LIMIT,
-                "the files of facts pass {CUSTOM_LIMIT} bytes in all"
-            );
+            ensure!(total <= CUSTOM_LIMIT, "the files of facts pass {CUSTOM_LIMIT} bytes in all");
             parse(std::fs::read_to_string(&path)?.trim_start_matches('\u{feff}'))
         };
         let value =
             read().with_context(|| format!("cannot read the facts in {}", path.display()))?;
-        facts.insert(
-            path.file_stem().unwrap_or_default().display().to_string(),
-            value,
-        );
+        facts.insert(path.file_stem().unwrap_or_default().display().to_string(), value);
     }
     Ok(facts)
 }
@@ -145,10 +123,7 @@ fn custom(folder: &Path) -> Result<BTreeMap<String, serde_json::Value>> {
 #[test]
 fn the_family_follows_from_the_id_or_what_it_is_like() {
     let rocky = os("ID=\"rocky\"\nID_LIKE=\"rhel centos fedora\"\nVERSION_ID=\"9.10\"\n");
-    assert_eq!(
-        (&*rocky.id, &*rocky.family, &*rocky.version),
-        ("rocky", "redhat", "9.10")
-    );
+    assert_eq!((&*rocky.id, &*rocky.family, &*rocky.version), ("rocky", "redhat", "9.10"));
     assert_eq!(os("VERSION_ID=12\nID=debian\n").family, "debian");
     assert_eq!(os("ID=flatcar\nID_LIKE=coreos").family, "flatcar");
 }

@@ -27,16 +27,12 @@ pub struct Sandbox {
 
 impl Host {
     pub fn root(&self) -> &Path {
-        self.sandbox
-            .as_ref()
-            .map_or(Path::new("/"), |sandbox| &sandbox.root)
+        self.sandbox.as_ref().map_or(Path::new("/"), |sandbox| &sandbox.root)
     }
 
     /// A path from the node's root. One that is under a sandbox's folder already is not put there twice.
     pub fn relative<'a>(&self, path: &'a Path) -> &'a Path {
-        path.strip_prefix(self.root())
-            .or_else(|_| path.strip_prefix("/"))
-            .unwrap_or(path)
+        path.strip_prefix(self.root()).or_else(|_| path.strip_prefix("/")).unwrap_or(path)
     }
 
     /// Where a state's path really is.

@@ -17,10 +17,7 @@ impl Identity {
         let path = data_dir.join("minion.key");
         let key = KeyPair::from_pem(&durable::read_or_make(&path, tls::generate_key)?)
             .with_context(|| format!("{} is damaged", path.display()))?;
-        Ok(Self {
-            key,
-            certificate_file: data_dir.join("minion.crt"),
-        })
+        Ok(Self { key, certificate_file: data_dir.join("minion.crt") })
     }
 
     pub fn fingerprint(&self) -> Hash {

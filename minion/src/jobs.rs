@@ -49,17 +49,11 @@ async fn carry_out(
             let facts = tokio::task::spawn_blocking(move || facts::gather(&engine.host)).await??;
             Ok(Reply::Facts(facts.into()))
         }
-        Request::Job {
-            task: Task::Run(run),
-            ..
-        } => {
+        Request::Job { task: Task::Run(run), .. } => {
             let process = Process::new(&engine.host, run.command.argv()).timeout(run.timeout);
             Ok(Reply::Ran(process.output().await?))
         }
-        Request::Job {
-            task: Task::Apply { catalog, phase },
-            ..
-        } => {
+        Request::Job { task: Task::Apply { catalog, phase }, .. } => {
             let (reporter, mut progress) = mpsc::channel(PROGRESS_QUEUE);
             let work = tokio::task::spawn_blocking(move || {
                 let report = |progress: Progress| drop(reporter.try_send(progress));
@@ -96,9 +90,7 @@ impl FromMaster {
             let blob = match frame::receive(&mut receive, frame::HELLO_LIMIT).await {
                 Ok(Delivery::Unavailable(why)) => Err(why),
                 Ok(Delivery::Follows(size)) if spool.claim_memory(size) => Ok(Blob::Memory(
-                    content::receive(&mut receive, hash, size, Vec::new())
-                        .await?
-                        .into(),
+                    content::receive(&mut receive, hash, size, Vec::new()).await?.into(),
                 )),
                 Ok(Delivery::Follows(size)) => {
                     let path = spool.folder()?.join(hash.to_string());

@@ -30,10 +30,7 @@ pub fn run_if_named() -> Option<ExitCode> {
 
 pub fn main() -> ExitCode {
     accounts::use_built_in_lookups_only();
-    if std::env::args_os()
-        .next()
-        .is_some_and(|name| name == services::keeper::PROGRAM)
-    {
+    if std::env::args_os().next().is_some_and(|name| name == services::keeper::PROGRAM) {
         return services::keeper::main();
     }
     cli::main()

@@ -44,11 +44,7 @@ pub struct Unsuccessful {
 impl std::fmt::Display for Unsuccessful {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.how)?;
-        if self.output.is_empty() {
-            Ok(())
-        } else {
-            write!(f, "\n{}", self.output)
-        }
+        if self.output.is_empty() { Ok(()) } else { write!(f, "\n{}", self.output) }
     }
 }
 
@@ -59,14 +55,9 @@ impl<'a> Process<'a> {
         let mut argv = argv.into_iter();
         let mut command = Command::new(argv.next().as_ref().map_or(OsStr::new(""), AsRef::as_ref));
         command.args(argv).current_dir(host.root()).process_group(0);
-        command
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         if host.sandbox.is_some() {
-            command
-                .env("TMPDIR", host.root().join("tmp"))
-                .env("HOME", host.root().join("root"));
+            command.env("TMPDIR", host.root().join("tmp")).env("HOME", host.root().join("root"));
         }
         Self {
             host,
@@ -99,8 +90,7 @@ impl<'a> Process<'a> {
     }
 
     pub fn env(mut self, env: &Env) -> Self {
-        self.command
-            .envs(env.iter().map(|(name, value)| (name.as_str(), value)));
+        self.command.envs(env.iter().map(|(name, value)| (name.as_str(), value)));
         self
     }
 
@@ -109,17 +99,11 @@ impl<'a> Process<'a> {
     }
 
     pub fn tmp_sockets(self, tmp_sockets: bool) -> Self {
-        Self {
-            tmp_sockets,
-            ..self
-        }
+        Self { tmp_sockets, ..self }
     }
 
     pub fn dying_with_parent(self) -> Self {
-        Self {
-            dies_with_parent: true,
-            ..self
-        }
+        Self { dies_with_parent: true, ..self }
     }
 
     /// Starts the program as the leader of a new process group.
@@ -127,20 +111,16 @@ impl<'a> Process<'a> {
         let credentials = self.user.as_ref().map(Credentials::of).transpose()?;
         if let Some(Credentials { user, .. }) = &credentials {
             let name = OsStr::new(&user.name);
-            for (key, value) in [
-                ("HOME", user.dir.as_os_str()),
-                ("USER", name),
-                ("LOGNAME", name),
-            ] {
+            for (key, value) in [("HOME", user.dir.as_os_str()), ("USER", name), ("LOGNAME", name)]
+            {
                 if !self.command.as_std().get_envs().any(|(set, _)| set == key) {
                     self.command.env(key, value);
                 }
             }
         }
         let sandbox = self.host.sandbox.as_ref();
-        let mut confinement = sandbox
-            .map(|it| Confinement::new(it, self.tmp_sockets))
-            .transpose()?;
+        let mut confinement =
+            sandbox.map(|it| Confinement::new(it, self.tmp_sockets)).transpose()?;
         let dies_with_parent = self.dies_with_parent;
         if credentials.is_some() || confinement.is_some() || dies_with_parent {
             // SAFETY: the hook makes only system calls, on values prepared before the fork.
@@ -156,17 +136,10 @@ impl<'a> Process<'a> {
             }
         }
         if let Some(folder) = self.command.as_std().get_current_dir() {
-            ensure!(
-                folder.is_dir(),
-                "there is no folder {} to run in",
-                folder.display()
-            );
+            ensure!(folder.is_dir(), "there is no folder {} to run in", folder.display());
         }
         let program = self.program();
-        let child = self
-            .command
-            .spawn()
-            .with_context(|| format!("cannot start {program}"))?;
+        let child = self.command.spawn().with_context(|| format!("cannot start {program}"))?;
         let pid = child.id().context("the child has no process ID")?;
         Ok((child, Pid::from_raw(pid as i32)))
     }
@@ -199,26 +172,15 @@ impl<'a> Process<'a> {
                 }
             }
         };
-        let exit_code = status
-            .code()
-            .or(status.signal().map(|signal| 128 + signal))
-            .unwrap_or(1);
-        Ok(Ran {
-            exit_code,
-            timed_out,
-            stdout: stdout.into(),
-            stderr: stderr.into(),
-        })
+        let exit_code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
+        Ok(Ran { exit_code, timed_out, stdout: stdout.into(), stderr: stderr.into() })
     }
 
     /// Blocks until the program ends. Running out of time is an error; an exit code is not.
     pub fn finish(self) -> Result<Ran> {
         let timeout = self.timeout;
         let ran = tokio::runtime::Handle::current().block_on(self.output())?;
-        ensure!(
-            !ran.timed_out,
-            unsuccessful(format!("timed out after {timeout}"), &ran)
-        );
+        ensure!(!ran.timed_out, unsuccessful(format!("timed out after {timeout}"), &ran));
         Ok(ran)
     }
 
@@ -241,10 +203,7 @@ impl<'a> Process<'a> {
 
 fn unsuccessful(how: String, ran: &Ran) -> Unsuccessful {
     let parts = [&ran.stdout, &ran.stderr].map(|stream| last_lines(&text(stream)));
-    Unsuccessful {
-        how,
-        output: parts.join("\n").trim().to_owned(),
-    }
+    Unsuccessful { how, output: parts.join("\n").trim().to_owned() }
 }
 
 pub fn text(captured: &Captured) -> String {
@@ -254,9 +213,7 @@ pub fn text(captured: &Captured) -> String {
 /// As much of the end of an output as belongs in an error.
 pub fn last_lines(text: &str) -> String {
     let lines = text.trim_end().lines().rev().take(30);
-    let mut lines: Vec<_> = lines
-        .map(|line| &line[..line.floor_char_boundary(400)])
-        .collect();
+    let mut lines: Vec<_> = lines.map(|line| &line[..line.floor_char_boundary(400)]).collect();
     lines.reverse();
     lines.join("\n")
 }
@@ -282,9 +239,6 @@ impl Tail {
 
 impl From<Tail> for Captured {
     fn from(tail: Tail) -> Self {
-        Self {
-            bytes: Bytes(tail.bytes.into()),
-            cut: tail.cut,
-        }
+        Self { bytes: Bytes(tail.bytes.into()), cut: tail.cut }
     }
 }

@@ -128,11 +128,7 @@ pub fn unit_name(service: &Name) -> String {
     let has_type = [".service", ".socket", ".timer", ".path"]
         .iter()
         .any(|end| service.as_str().ends_with(end));
-    if has_type {
-        service.to_string()
-    } else {
-        format!("{service}.service")
-    }
+    if has_type { service.to_string() } else { format!("{service}.service") }
 }
 
 fn yes() -> bool {

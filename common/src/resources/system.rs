@@ -25,9 +25,7 @@ pub struct Pkg {
 
 impl Pkg {
     pub fn wants_latest(&self) -> bool {
-        self.version
-            .as_ref()
-            .is_some_and(|version| version.as_str().eq_ignore_ascii_case("latest"))
+        self.version.as_ref().is_some_and(|version| version.as_str().eq_ignore_ascii_case("latest"))
     }
 }
 

@@ -17,18 +17,12 @@ impl Project {
         let fleet = self.stand_in_fleet();
         let mut kinds = HashSet::new();
         for member in fleet.members() {
-            let assigned: Vec<_> = self
-                .cluster()
-                .assign
-                .iter()
-                .map(|it| it.target.matches(member, None))
-                .collect();
-            if kinds.insert((&member.pool, &member.roles, assigned)) {
-                problems.merge(
-                    self.compile(&fleet, member, None, None)
-                        .err()
-                        .unwrap_or_default(),
-                );
+            let assigned: Vec<_> =
+                self.cluster().assign.iter().map(|it| it.target.matches(member, None)).collect();
+            let secrets: Vec<_> =
+                self.secrets.secret.values().map(|it| it.is_for(member)).collect();
+            if kinds.insert((&member.pool, &member.roles, assigned, secrets)) {
+                problems.merge(self.compile(&fleet, member, None, None).err().unwrap_or_default());
             }
         }
         problems.merge(self.outputs(&fleet).err().unwrap_or_default());
@@ -47,11 +41,8 @@ impl Project {
     /// The mistakes that show in any state file without rendering it.
     pub fn check_unassigned(&self) -> Diagnostics {
         let mut problems = Diagnostics::default();
-        for path in self
-            .library
-            .roles()
-            .iter()
-            .filter_map(|role| self.library.state_path(role).ok())
+        for path in
+            self.library.roles().iter().filter_map(|role| self.library.state_path(role).ok())
         {
             if self.library.is_parsed(&path) {
                 problems.merge(self.library.state(&path).err().unwrap_or_default());
@@ -63,9 +54,7 @@ impl Project {
                 }
                 // It may be some program's settings, and mean something else by its braces.
                 Err(found)
-                    if !self
-                        .library
-                        .is_written_out(path.rsplit('/').next().unwrap_or(&path)) =>
+                    if !self.library.is_written_out(path.rsplit('/').next().unwrap_or(&path)) =>
                 {
                     problems.merge(found)
                 }
@@ -80,22 +69,16 @@ impl Project {
         let cluster = self.cluster();
         let mut members = Member::planned(cluster);
         for (place, assignment) in cluster.assign.iter().enumerate() {
-            if !members
-                .iter()
-                .any(|member| assignment.target.matches(member, None))
-            {
-                let id = assignment
-                    .target
-                    .example()
-                    .and_then(|id| id.parse().ok())
-                    .or(format!("node-{place}").parse().ok());
+            if !members.iter().any(|member| assignment.target.matches(member, None)) {
+                let id = assignment.target.example().and_then(|id| id.parse().ok()).or(format!(
+                    "node-{place}"
+                )
+                .parse()
+                .ok());
                 let labels = assignment.target.example_labels();
                 members.extend(
-                    id.map(|id| Member {
-                        labels,
-                        ..Member::new(id)
-                    })
-                    .filter(|member| assignment.target.matches(member, None)),
+                    id.map(|id| Member { labels, ..Member::new(id) })
+                        .filter(|member| assignment.target.matches(member, None)),
                 );
             }
         }
@@ -111,18 +94,13 @@ pub fn unused_variables(library: &Library, defaults: &Var, layers: &[&Node]) -> 
     for layer in layers {
         let mut set = Var::default();
         set.lay(layer, false);
-        for (path, _) in set
-            .leaves()
-            .into_iter()
-            .filter(|(path, _)| !library.is_mentioned(path))
-        {
+        for (path, _) in set.leaves().into_iter().filter(|(path, _)| !library.is_mentioned(path)) {
             if problems.is_full() {
                 break;
             }
             let (mut known, mut own, mut depth) = (defaults, &set, 0);
-            while let Some((inner, own_inner)) = path
-                .get(depth)
-                .and_then(|key| known.get(key).zip(own.get(key)))
+            while let Some((inner, own_inner)) =
+                path.get(depth).and_then(|key| known.get(key).zip(own.get(key)))
             {
                 (known, own, depth) = (inner, own_inner, depth + 1);
             }

@@ -29,18 +29,13 @@ checked_text!(
 
 checked_text!(HostPort, |text| {
     let text = text.trim();
-    match text
-        .rsplit_once(':')
-        .map(|(host, port)| (host, port.parse::<u16>()))
-    {
+    match text.rsplit_once(':').map(|(host, port)| (host, port.parse::<u16>())) {
         Some((host, Ok(1..)))
             if text.parse::<SocketAddr>().is_ok() || word(host, "", "-.", 253).is_ok() =>
         {
             Ok(text.into())
         }
-        _ => Err(format!(
-            "{text:?} is not HOST:PORT, such as \"10.0.0.5:4510\""
-        )),
+        _ => Err(format!("{text:?} is not HOST:PORT, such as \"10.0.0.5:4510\"")),
     }
 });
 
@@ -184,11 +179,7 @@ impl ClusterFile {
         let (Ok(cluster), Ok(settings)) = (rendered, settings) else {
             return Err(problems);
         };
-        let file = Self {
-            cluster,
-            settings,
-            node,
-        };
+        let file = Self { cluster, settings, node };
         file.validate(library).unless_errors(file)
     }
 
@@ -220,24 +211,14 @@ impl ClusterFile {
         for (name, pool) in &cluster.pool {
             let error = |key, message: String| self.error(&["pool", name.as_str(), key], message);
             if pool.count > LARGEST_POOL {
-                problems.push(error(
-                    "count",
-                    format!("a pool may have {LARGEST_POOL} nodes"),
-                ));
+                problems.push(error("count", format!("a pool may have {LARGEST_POOL} nodes")));
             }
-            for earlier in pool
-                .after
-                .iter()
-                .filter(|earlier| !cluster.pool.contains_key(earlier))
-            {
+            for earlier in pool.after.iter().filter(|earlier| !cluster.pool.contains_key(earlier)) {
                 let help = suggest(earlier.as_str(), cluster.pool.keys().map(ShortName::as_str));
                 problems.push(error("after", format!("there is no pool `{earlier}`")).help(help));
             }
             if cluster.pools_before(name).contains(&name) {
-                problems.push(error(
-                    "after",
-                    format!("the pool `{name}` comes after itself"),
-                ));
+                problems.push(error("after", format!("the pool `{name}` comes after itself")));
             }
         }
         for (place, assignment) in cluster.assign.iter().enumerate() {
@@ -251,10 +232,7 @@ impl ClusterFile {
                 ));
             }
         }
-        if cluster
-            .drift
-            .is_some_and(|drift| drift.every < Period::seconds(1))
-        {
+        if cluster.drift.is_some_and(|drift| drift.every < Period::seconds(1)) {
             problems.push(self.error(&["drift", "every"], "`every` must be a second or more"));
         }
         problems
@@ -293,11 +271,7 @@ impl Cluster {
 
 fn render(whole: &Node, scope: &Scope) -> Result<Cluster, Reported> {
     fn strip(node: &mut Node, keys: &[&str]) {
-        for key in keys
-            .iter()
-            .copied()
-            .chain(ProviderKind::ALL.map(ProviderKind::name))
-        {
+        for key in keys.iter().copied().chain(ProviderKind::ALL.map(ProviderKind::name)) {
             if node.get(key).is_some_and(Node::is_table) {
                 node.take(key);
             }
@@ -308,15 +282,11 @@ fn render(whole: &Node, scope: &Scope) -> Result<Cluster, Reported> {
     if let Kind::Table(entries) = &mut node.kind {
         for entry in entries {
             match (&*entry.key, &mut entry.node.kind) {
-                ("pool", Kind::Table(pools)) => pools
-                    .iter_mut()
-                    .for_each(|pool| strip(&mut pool.node, &["vars"])),
+                ("pool", Kind::Table(pools)) => {
+                    pools.iter_mut().for_each(|pool| strip(&mut pool.node, &["vars"]))
+                }
                 ("assign", Kind::List(all)) => all.iter_mut().for_each(|one| {
-                    drop(
-                        one.get("vars")
-                            .is_some_and(Node::is_table)
-                            .then(|| one.take("vars")),
-                    )
+                    drop(one.get("vars").is_some_and(Node::is_table).then(|| one.take("vars")))
                 }),
                 ("assign", Kind::Table(_)) => {
                     return Err(scope.report(Diagnostic::at(
@@ -344,10 +314,7 @@ fn settings(whole: &Node, scope: &Scope) -> Result<Settings, Reported> {
         let base = whole.get(provider).cloned().unwrap_or(empty);
         for pool in whole.get("pool").map_or(&[][..], Node::entries) {
             let mut node = base.clone();
-            pool.node
-                .get(provider)
-                .into_iter()
-                .for_each(|own| node.overlay(own));
+            pool.node.get(provider).into_iter().for_each(|own| node.overlay(own));
             all.push(((provider, Some(pool.key.to_string())), node));
         }
         all.push(((provider, None), base));
@@ -355,9 +322,7 @@ fn settings(whole: &Node, scope: &Scope) -> Result<Settings, Reported> {
     let all: Vec<_> = all
         .into_iter()
         .map(|(key, node)| {
-            scope
-                .evaluate(&node, &Frame::default())
-                .map(|value| (key, (node, value)))
+            scope.evaluate(&node, &Frame::default()).map(|value| (key, (node, value)))
         })
         .collect();
     all.into_iter().collect()

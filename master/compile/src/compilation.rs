@@ -38,19 +38,11 @@ impl Compiled {
     /// The `file://` URLs that lead nowhere on this machine.
     pub fn missing_files(&self) -> Diagnostics {
         let mut problems = Diagnostics::default();
-        for resource in self
-            .catalog
-            .resources
-            .iter()
-            .filter(|resource| !resource.sensitive)
-        {
-            if let Some(Origin::Url(url)) = resource
-                .spec
-                .content()
-                .and_then(|content| self.contents.get(&content.hash))
-                && let Some(path) = url
-                    .strip_prefix("file://")
-                    .filter(|path| !std::path::Path::new(path).is_file())
+        for resource in self.catalog.resources.iter().filter(|resource| !resource.sensitive) {
+            if let Some(Origin::Url(url)) =
+                resource.spec.content().and_then(|content| self.contents.get(&content.hash))
+                && let Some(path) =
+                    url.strip_prefix("file://").filter(|path| !std::path::Path::new(path).is_file())
             {
                 problems.push(Diagnostic::in_file(
                     path,
@@ -66,11 +58,7 @@ impl Compiled {
 pub fn load_states(library: &Library, paths: &[String]) -> Result<Vec<Arc<State>>, Diagnostics> {
     let (mut states, mut problems, mut seen) = (Vec::new(), Diagnostics::default(), HashSet::new());
     // Each file is on the stack twice: to be opened, and then, after what it needs, to be taken.
-    let mut stack: Vec<_> = paths
-        .iter()
-        .rev()
-        .map(|path| (path.clone(), None))
-        .collect();
+    let mut stack: Vec<_> = paths.iter().rev().map(|path| (path.clone(), None)).collect();
     while let Some((path, opened)) = stack.pop() {
         if opened.is_some() || !seen.insert(path.clone()) {
             states.extend(opened);
@@ -90,12 +78,10 @@ pub fn load_states(library: &Library, paths: &[String]) -> Result<Vec<Arc<State>
 
 impl State {
     fn own_types(&self) -> impl Iterator<Item = &String> {
-        self.declarations
-            .iter()
-            .filter_map(|declaration| match &declaration.implementation {
-                Implementation::Own(path) => Some(path),
-                Implementation::BuiltIn(_) => None,
-            })
+        self.declarations.iter().filter_map(|declaration| match &declaration.implementation {
+            Implementation::Own(path) => Some(path),
+            Implementation::BuiltIn(_) => None,
+        })
     }
 }
 
@@ -125,26 +111,13 @@ impl<'a> Compilation<'a> {
         only: Option<&[Arc<State>]>,
     ) -> Result<Compiled, Diagnostics> {
         let (contents, drafts, left_out, declared) = Default::default();
-        let mut compilation = Self {
-            scope,
-            contents,
-            drafts,
-            left_out,
-            declared,
-        };
+        let mut compilation = Self { scope, contents, drafts, left_out, declared };
         let types: HashSet<_> = states.iter().flat_map(|state| state.own_types()).collect();
         for state in states.iter().filter(|state| !types.contains(&state.path)) {
             let selected =
                 only.is_none_or(|only| only.iter().any(|chosen| chosen.path == state.path));
             compilation
-                .state(
-                    state,
-                    &Frame::default(),
-                    &Inherited {
-                        selected,
-                        ..Inherited::default()
-                    },
-                )
+                .state(state, &Frame::default(), &Inherited { selected, ..Inherited::default() })
                 .ok();
         }
         scope.problems().unless_errors(())?;
@@ -162,27 +135,19 @@ impl<'a> Compilation<'a> {
         inherited: &Inherited,
     ) -> Result<(), Reported> {
         let Some(control) = self.condition(state.when.as_ref(), frame)? else {
-            state
-                .declarations
-                .iter()
-                .for_each(|declaration| self.leave_out(declaration));
+            state.declarations.iter().for_each(|declaration| self.leave_out(declaration));
             return Ok(());
         };
         let frame = frame.inner(Vec::new(), control);
-        let refused: Vec<_> = state
-            .refusals
-            .iter()
-            .map(|refusal| self.refusal(refusal, &frame))
-            .collect();
+        let refused: Vec<_> =
+            state.refusals.iter().map(|refusal| self.refusal(refusal, &frame)).collect();
         refused.into_iter().collect::<Result<(), _>>()?;
         for declaration in &state.declarations {
             let before = self.drafts.len();
-            for (names, control) in self
-                .turns(declaration.for_each.as_ref(), &frame)
-                .unwrap_or_default()
+            for (names, control) in
+                self.turns(declaration.for_each.as_ref(), &frame).unwrap_or_default()
             {
-                self.declaration(declaration, &frame.inner(names, control), inherited)
-                    .ok();
+                self.declaration(declaration, &frame.inner(names, control), inherited).ok();
             }
             if self.drafts.len() == before {
                 self.leave_out(declaration);
@@ -205,13 +170,9 @@ impl<'a> Compilation<'a> {
         let Some(when) = when else {
             return Ok(Some(Reads::NOTHING));
         };
-        let truth = self
-            .scope
-            .truth(&self.scope.evaluate(when, frame)?, &when.span, frame)?;
-        Ok(
-            (truth.truth() == Ok(true) || truth.reads.has(Reads::PLACEHOLDER))
-                .then_some(truth.reads),
-        )
+        let truth = self.scope.truth(&self.scope.evaluate(when, frame)?, &when.span, frame)?;
+        Ok((truth.truth() == Ok(true) || truth.reads.has(Reads::PLACEHOLDER))
+            .then_some(truth.reads))
     }
 
     fn turns(&self, for_each: Option<&Node>, frame: &Frame) -> Result<Vec<Turn>, Reported> {
@@ -245,27 +206,21 @@ impl<'a> Compilation<'a> {
         for (names, control) in self.turns(refusal.get("for_each"), frame)? {
             let frame = frame.inner(names, control);
             let truth =
-                self.scope
-                    .truth(&self.scope.evaluate(when, &frame)?, &when.span, &frame)?;
+                self.scope.truth(&self.scope.evaluate(when, &frame)?, &when.span, &frame)?;
             if truth.truth() != Ok(true) || (truth.reads | frame.control).has(Reads::PLACEHOLDER) {
                 continue;
             }
             let message = self.scope.evaluate(message, &frame)?;
-            let text = message
-                .text()
-                .ok()
-                .filter(|_| !message.reads.has(Reads::SECRET));
+            let text = message.text().ok().filter(|_| !message.reads.has(Reads::SECRET));
             let text = text.unwrap_or("a setting is refused".into());
             // The user's own line comes first: that is what they can mend.
             result =
-                Err(self
-                    .scope
-                    .report(match truth.set_at.as_ref().or(message.set_at.as_ref()) {
-                        Some(span) => {
-                            Diagnostic::at(span, text).note(format!("refused by {}", when.span))
-                        }
-                        None => Diagnostic::at(&when.span, text),
-                    }));
+                Err(self.scope.report(match truth.set_at.as_ref().or(message.set_at.as_ref()) {
+                    Some(span) => {
+                        Diagnostic::at(span, text).note(format!("refused by {}", when.span))
+                    }
+                    None => Diagnostic::at(&when.span, text),
+                }));
         }
         result
     }
@@ -282,17 +237,11 @@ impl<'a> Compilation<'a> {
             return Ok(());
         };
         let frame = frame.inner(Vec::new(), control);
-        let [name, body, requisites] = [
-            &declaration.name,
-            &declaration.body,
-            &declaration.requisites,
-        ]
-        .map(|node| scope.evaluate(node, &frame));
+        let [name, body, requisites] =
+            [&declaration.name, &declaration.body, &declaration.requisites]
+                .map(|node| scope.evaluate(node, &frame));
         let (name, body, requisites) = (name?, body?, requisites?);
-        let name_text = name
-            .text()
-            .unwrap_or("(known after launch)".into())
-            .into_owned();
+        let name_text = name.text().unwrap_or("(known after launch)".into()).into_owned();
         let mut own = Inherited {
             aliases: vec![format!("{}:{name_text}", declaration.type_name)],
             ..inherited.clone()
@@ -300,8 +249,7 @@ impl<'a> Compilation<'a> {
         own.aliases.extend_from_slice(&inherited.aliases);
         if let Ok(decoded) = scope.decode::<Requisites>(&requisites, &declaration.requisites) {
             own.retry = decoded.retry.or(own.retry);
-            own.references
-                .extend(references(decoded, &requisites, &declaration.requisites));
+            own.references.extend(references(decoded, &requisites, &declaration.requisites));
         }
         match &declaration.implementation {
             Implementation::Own(path) => scope.deeper(&declaration.name.span, || {
@@ -328,10 +276,8 @@ impl<'a> Compilation<'a> {
                     contents: &self.contents,
                     reads: Default::default(),
                 };
-                let id_reads = built_in
-                    .id_key
-                    .and_then(|key| body.get(key))
-                    .map_or(name.reads, |id| id.reads);
+                let id_reads =
+                    built_in.id_key.and_then(|key| body.get(key)).map_or(name.reads, |id| id.reads);
                 if (id_reads | name.reads).has(Reads::SECRET) {
                     return Err(scope.report(Diagnostic::at(
                         &declaration.name.span,
@@ -353,12 +299,7 @@ impl<'a> Compilation<'a> {
                 {
                     self.left_out.add(&declaration.type_name, None);
                 }
-                self.add(
-                    parts,
-                    &declaration.name.span,
-                    body.all_reads() | frame.control,
-                    &own,
-                )
+                self.add(parts, &declaration.name.span, body.all_reads() | frame.control, &own)
             }
         }
     }
@@ -411,11 +352,8 @@ impl<'a> Compilation<'a> {
         control: Reads,
         own: &Inherited,
     ) -> Result<(), Reported> {
-        let state = self
-            .scope
-            .library
-            .state(path)
-            .map_err(|problems| self.scope.report_all(problems))?;
+        let state =
+            self.scope.library.state(path).map_err(|problems| self.scope.report_all(problems))?;
         let defaults = state.params.as_ref().map_or(&[][..], Node::entries);
         let known = Vec::from_iter(
             state
@@ -426,12 +364,7 @@ impl<'a> Compilation<'a> {
                 .chain(types::shared_keys().iter().copied()),
         );
         let mut problems = Diagnostics::default();
-        check_keys(
-            &declaration.body,
-            &declaration.type_name,
-            &known,
-            &mut problems,
-        );
+        check_keys(&declaration.body, &declaration.type_name, &known, &mut problems);
         if let Some(key) = state
             .required
             .iter()
@@ -443,24 +376,15 @@ impl<'a> Compilation<'a> {
                 format!("the key `{key}` is missing"),
             ));
         }
-        problems
-            .unless_errors(())
-            .map_err(|problems| self.scope.report_all(problems))?;
+        problems.unless_errors(()).map_err(|problems| self.scope.report_all(problems))?;
 
         let mut params = Table::from([("id".into(), id)]);
         for entry in declaration.body.entries() {
             let set_here = |value: Value| Value {
-                set_at: value
-                    .set_at
-                    .clone()
-                    .or(Some(entry.node.span.clone().into())),
+                set_at: value.set_at.clone().or(Some(entry.node.span.clone().into())),
                 ..value
             };
-            params.extend(
-                given
-                    .get(&entry.key)
-                    .map(|value| (entry.key.clone(), set_here(value))),
-            );
+            params.extend(given.get(&entry.key).map(|value| (entry.key.clone(), set_here(value))));
         }
         let frame = |params: &Table| Frame {
             names: vec![("params", params.clone().into())],
@@ -469,28 +393,16 @@ impl<'a> Compilation<'a> {
         };
         for entry in defaults {
             if !params.contains_key(&entry.key) {
-                params.insert(
-                    entry.key.clone(),
-                    self.scope.evaluate(&entry.node, &frame(&params))?,
-                );
+                params
+                    .insert(entry.key.clone(), self.scope.evaluate(&entry.node, &frame(&params))?);
             }
         }
         let references = own
             .references
             .iter()
-            .map(|reference| Reference {
-                inherited: true,
-                ..reference.clone()
-            })
+            .map(|reference| Reference { inherited: true, ..reference.clone() })
             .collect();
-        self.state(
-            &state,
-            &frame(&params),
-            &Inherited {
-                references,
-                ..own.clone()
-            },
-        )
+        self.state(&state, &frame(&params), &Inherited { references, ..own.clone() })
     }
 }
 
@@ -512,14 +424,7 @@ fn with_default(body: &Value, key: Option<&str>, name: &Value) -> Value {
 }
 
 fn references(requisites: Requisites, value: &Value, node: &Node) -> Vec<Reference> {
-    let Requisites {
-        require,
-        before,
-        watch,
-        notify,
-        onchanges,
-        ..
-    } = requisites;
+    let Requisites { require, before, watch, notify, onchanges, .. } = requisites;
     let lists = [
         ("require", Relation::Require, require),
         ("before", Relation::Before, before),
@@ -529,13 +434,9 @@ fn references(requisites: Requisites, value: &Value, node: &Node) -> Vec<Referen
     ];
     let mut references = Vec::new();
     for (key, relation, patterns) in lists {
-        let unknown = value
-            .get(key)
-            .is_some_and(|list| list.all_reads().has(Reads::PLACEHOLDER));
+        let unknown = value.get(key).is_some_and(|list| list.all_reads().has(Reads::PLACEHOLDER));
         for (place, pattern) in patterns.into_iter().enumerate() {
-            let span = node
-                .locate(&[key.to_owned(), place.to_string()], false)
-                .clone();
+            let span = node.locate(&[key.to_owned(), place.to_string()], false).clone();
             references.push(Reference {
                 relation,
                 pattern: pattern.trim().into(),

@@ -22,10 +22,8 @@ pub fn decode<T: DeserializeOwned>(value: &Value, node: &Node) -> Result<T, Vec<
             Err(problem) => problem,
         };
         let smaller = without(&rest, &problem.path);
-        let follows_from_another = problem.missing
-            && problems
-                .iter()
-                .any(|other| other.path.starts_with(&problem.path));
+        let follows_from_another =
+            problem.missing && problems.iter().any(|other| other.path.starts_with(&problem.path));
         if !follows_from_another {
             problems.push(problem);
         }
@@ -34,10 +32,7 @@ pub fn decode<T: DeserializeOwned>(value: &Value, node: &Node) -> Result<T, Vec<
             None => break,
         }
     }
-    Err(problems
-        .into_iter()
-        .filter_map(|problem| problem.into_diagnostic(value, node))
-        .collect())
+    Err(problems.into_iter().filter_map(|problem| problem.into_diagnostic(value, node)).collect())
 }
 
 fn without(value: &Value, path: &[String]) -> Option<Value> {
@@ -101,10 +96,8 @@ impl Problem {
         if self.on_key || self.missing {
             return Some(Diagnostic::at(span, self.message).help(self.help));
         }
-        let culprit = self
-            .path
-            .iter()
-            .fold(whole.clone(), |value, key| value.get(key).unwrap_or(value));
+        let culprit =
+            self.path.iter().fold(whole.clone(), |value, key| value.get(key).unwrap_or(value));
         let key = self.path.iter().rfind(|key| key.parse::<usize>().is_err());
         let message = format!(
             "{}{}",
@@ -127,12 +120,7 @@ pub fn blame(mut diagnostic: Diagnostic, culprit: &Value) -> Option<Diagnostic> 
         diagnostic.help = None;
     }
     Some(
-        diagnostic.note(
-            culprit
-                .set_at
-                .as_ref()
-                .map(|span| format!("the value comes from {span}")),
-        ),
+        diagnostic.note(culprit.set_at.as_ref().map(|span| format!("the value comes from {span}"))),
     )
 }
 
@@ -146,10 +134,7 @@ impl std::error::Error for Problem {}
 
 impl de::Error for Problem {
     fn custom<T: fmt::Display>(message: T) -> Self {
-        Self {
-            message: message.to_string(),
-            ..Self::default()
-        }
+        Self { message: message.to_string(), ..Self::default() }
     }
 
     fn invalid_type(found: de::Unexpected, wanted: &dyn de::Expected) -> Self {
@@ -192,10 +177,7 @@ impl de::Error for Problem {
     }
 
     fn missing_field(key: &'static str) -> Self {
-        Self {
-            missing: true,
-            ..Self::custom(format!("the key `{key}` is missing"))
-        }
+        Self { missing: true, ..Self::custom(format!("the key `{key}` is missing")) }
     }
 }
 
@@ -223,10 +205,7 @@ impl<'de> Deserializer<'de> for Decoder<'de> {
             Data::Decimal(text) => visitor.visit_f64(text.parse().map_err(de::Error::custom)?),
             Data::Text(text) => visitor.visit_str(text),
             Data::List(items) => visitor.visit_seq(Items(items.iter().enumerate())),
-            Data::Table(table) => visitor.visit_map(Entries {
-                rest: table.iter(),
-                current: None,
-            }),
+            Data::Table(table) => visitor.visit_map(Entries { rest: table.iter(), current: None }),
             Data::Opaque => Err(de::Error::custom("not known yet")),
         }
     }
@@ -244,11 +223,7 @@ impl<'de> Deserializer<'de> for Decoder<'de> {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        if self.0.data == Data::Null {
-            visitor.visit_none()
-        } else {
-            visitor.visit_some(self)
-        }
+        if self.0.data == Data::Null { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
     /// One value where a list is wanted is a list of one.
@@ -277,9 +252,7 @@ impl<'de> Deserializer<'de> for Decoder<'de> {
         _: &[&str],
         visitor: V,
     ) -> Result<V::Value, Problem> {
-        visitor.visit_enum(StrDeserializer::new(
-            &self.0.text().map_err(de::Error::custom)?,
-        ))
+        visitor.visit_enum(StrDeserializer::new(&self.0.text().map_err(de::Error::custom)?))
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
@@ -312,10 +285,7 @@ impl<'de> de::SeqAccess<'de> for Items<'de> {
     ) -> Result<Option<S::Value>, Problem> {
         self.0
             .next()
-            .map(|(place, item)| {
-                seed.deserialize(Decoder(item))
-                    .map_err(|it| it.under(place))
-            })
+            .map(|(place, item)| seed.deserialize(Decoder(item)).map_err(|it| it.under(place)))
             .transpose()
     }
 }
@@ -337,18 +307,11 @@ impl<'de> de::MapAccess<'de> for Entries<'de> {
             return Ok(None);
         };
         let decoded = seed.deserialize(BorrowedStrDeserializer::new(key));
-        decoded.map(Some).map_err(|problem| {
-            Problem {
-                on_key: true,
-                ..problem
-            }
-            .under(key)
-        })
+        decoded.map(Some).map_err(|problem| Problem { on_key: true, ..problem }.under(key))
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Problem> {
         let (key, value) = self.current.ok_or_else(Problem::default)?;
-        seed.deserialize(Decoder(value))
-            .map_err(|problem| problem.under(key))
+        seed.deserialize(Decoder(value)).map_err(|problem| problem.under(key))
     }
 }

@@ -22,10 +22,7 @@ pub struct Span {
 impl Span {
     pub fn new(file: &Arc<SourceFile>, range: Range<usize>) -> Self {
         let clamp = |offset| file.text.floor_char_boundary(offset);
-        Self {
-            file: file.clone(),
-            range: clamp(range.start)..clamp(range.end.max(range.start)),
-        }
+        Self { file: file.clone(), range: clamp(range.start)..clamp(range.end.max(range.start)) }
     }
 
     pub fn line(&self) -> usize {
@@ -34,10 +31,8 @@ impl Span {
 
     /// The first `needle` at or after `offset` in this span, or else all of it.
     pub fn narrow(&self, offset: usize, needle: &str) -> Self {
-        let from = self
-            .file
-            .text
-            .floor_char_boundary((self.range.start + offset).min(self.range.end));
+        let from =
+            self.file.text.floor_char_boundary((self.range.start + offset).min(self.range.end));
         match self.file.text[from..self.range.end].find(needle) {
             Some(at) => Self::new(&self.file, from + at..from + at + needle.len()),
             None => self.clone(),
@@ -75,9 +70,8 @@ impl Diagnostic {
     pub(crate) fn at(span: &Span, message: impl Into<String>) -> Self {
         let text = &span.file.text;
         let start = text[..span.range.start].rfind('\n').map_or(0, |at| at + 1);
-        let end = text[span.range.start..]
-            .find('\n')
-            .map_or(text.len(), |at| span.range.start + at);
+        let end =
+            text[span.range.start..].find('\n').map_or(text.len(), |at| span.range.start + at);
         Self {
             line: span.line(),
             source: text[start..end].to_owned(),
@@ -101,10 +95,7 @@ impl Diagnostic {
     }
 
     pub fn help(self, help: impl Into<Option<String>>) -> Self {
-        Self {
-            help: help.into(),
-            ..self
-        }
+        Self { help: help.into(), ..self }
     }
 
     pub fn note(mut self, note: impl Into<Option<String>>) -> Self {
@@ -113,11 +104,7 @@ impl Diagnostic {
     }
 
     pub fn render(&self, colour: bool) -> String {
-        let level = if self.severity == Severity::Error {
-            Level::ERROR
-        } else {
-            Level::WARNING
-        };
+        let level = if self.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
         let title = level.primary_title(&self.message);
         let group = match self.line {
             0 => title.element(annotate_snippets::Origin::path(&self.file)),
@@ -134,12 +121,7 @@ impl Diagnostic {
         let notes = self.notes.iter().map(|note| Level::NOTE.message(note));
         let group =
             group.elements(notes.chain(self.help.iter().map(|help| Level::HELP.message(help))));
-        if colour {
-            Renderer::styled()
-        } else {
-            Renderer::plain()
-        }
-        .render(&[group])
+        if colour { Renderer::styled() } else { Renderer::plain() }.render(&[group])
     }
 }
 
@@ -158,10 +140,7 @@ impl Diagnostics {
     }
 
     pub fn merge(&mut self, other: Self) {
-        other
-            .0
-            .into_iter()
-            .for_each(|diagnostic| self.push(diagnostic));
+        other.0.into_iter().for_each(|diagnostic| self.push(diagnostic));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {
@@ -169,8 +148,7 @@ impl Diagnostics {
     }
 
     pub fn has_errors(&self) -> bool {
-        self.iter()
-            .any(|diagnostic| diagnostic.severity == Severity::Error)
+        self.iter().any(|diagnostic| diagnostic.severity == Severity::Error)
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -179,11 +157,7 @@ impl Diagnostics {
 
     /// Gives the value only if nothing is wrong.
     pub fn unless_errors<T>(self, value: T) -> Result<T, Self> {
-        if self.has_errors() {
-            Err(self)
-        } else {
-            Ok(value)
-        }
+        if self.has_errors() { Err(self) } else { Ok(value) }
     }
 }
 
@@ -195,10 +169,7 @@ impl From<Diagnostic> for Diagnostics {
 
 impl fmt::Display for Diagnostics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rendered: Vec<_> = self
-            .iter()
-            .map(|diagnostic| diagnostic.render(false))
-            .collect();
+        let rendered: Vec<_> = self.iter().map(|diagnostic| diagnostic.render(false)).collect();
         f.write_str(&rendered.join("\n\n"))
     }
 }
@@ -214,10 +185,7 @@ pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .into_iter()
         .filter(|candidate| name.len() < 300 && candidate.len().abs_diff(name.len()) <= 2 * most);
     let scored = near.map(|candidate| (strsim::osa_distance(&name, &tidy(candidate)), candidate));
-    scored
-        .filter(|(distance, _)| *distance <= most)
-        .min()
-        .map(|(_, candidate)| candidate)
+    scored.filter(|(distance, _)| *distance <= most).min().map(|(_, candidate)| candidate)
 }
 
 /// Names the nearest candidate, or else the first of them.
@@ -230,11 +198,7 @@ pub(crate) fn suggest<'a>(
     if let Some(nearest) = nearest(name, candidates.iter().copied()) {
         return Some(format!("did you mean `{nearest}`?"));
     }
-    let more = if candidates.len() > SHOWN {
-        ", ..."
-    } else {
-        ""
-    };
+    let more = if candidates.len() > SHOWN { ", ..." } else { "" };
     let listed = candidates[..candidates.len().min(SHOWN)].join(", ");
     (!candidates.is_empty()).then(|| format!("choose from: {listed}{more}"))
 }

@@ -35,18 +35,12 @@ pub struct Entry {
 /// Text as an editor on any system saves it.
 pub fn source_file(path: &str, bytes: &[u8]) -> Result<Arc<SourceFile>, Diagnostic> {
     let text = str::from_utf8(bytes).map_err(|error| {
-        let line = 1 + bytes[..error.valid_up_to()]
-            .iter()
-            .filter(|byte| **byte == b'\n')
-            .count();
+        let line = 1 + bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
         Diagnostic::in_file(path, format!("line {line} is not UTF-8 text"))
             .help("save the file as UTF-8".to_owned())
     })?;
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    Ok(Arc::new(SourceFile {
-        path: path.to_owned(),
-        text,
-    }))
+    Ok(Arc::new(SourceFile { path: path.to_owned(), text }))
 }
 
 pub fn parse(file: &Arc<SourceFile>) -> Result<Node, Diagnostics> {
@@ -57,14 +51,19 @@ pub fn parse(file: &Arc<SourceFile>) -> Result<Node, Diagnostics> {
         let span = Span::new(file, error.span().unwrap_or_default());
         // The first error on a line is the cause of the rest.
         if std::mem::replace(&mut last_line, span.line()) != last_line {
-            problems.push(Diagnostic::at(&span, error.message()));
+            problems.push(Diagnostic::at(&span, error.message()).help(lookalike(&span)));
         }
     }
     let kind = convert_table(table.get_ref(), file, &mut problems);
-    problems.unless_errors(Node {
-        span: Span::new(file, 0..0),
-        kind,
-    })
+    problems.unless_errors(Node { span: Span::new(file, 0..0), kind })
+}
+
+/// What a word processor or a web page puts in place of the character that it looks like.
+fn lookalike(span: &Span) -> Option<String> {
+    let line = span.file.text.lines().nth(span.line() - 1)?;
+    let kinds = [("“”‘’", "a curly quote"), ("\u{a0}\u{202f}", "a non-breaking space")];
+    let (_, name) = kinds.into_iter().find(|(kind, _)| line.contains(|c| kind.contains(c)))?;
+    Some(format!("this line has {name}; type a plain one"))
 }
 
 fn convert_table(table: &DeTable, file: &Arc<SourceFile>, problems: &mut Diagnostics) -> Kind {
@@ -82,12 +81,9 @@ fn convert(value: &Spanned<DeValue>, file: &Arc<SourceFile>, problems: &mut Diag
     let span = Span::new(file, value.span());
     let kind = match value.get_ref() {
         DeValue::Table(table) => convert_table(table, file, problems),
-        DeValue::Array(items) => Kind::List(
-            items
-                .iter()
-                .map(|item| convert(item, file, problems))
-                .collect(),
-        ),
+        DeValue::Array(items) => {
+            Kind::List(items.iter().map(|item| convert(item, file, problems)).collect())
+        }
         DeValue::String(text) => Node::of_text(text, &span).map_or_else(
             |problem| {
                 problems.push(problem);
@@ -114,10 +110,7 @@ impl Node {
             true => Kind::Template(Template::parse(text, span)?.into()),
             false => Kind::Literal(text.into()),
         };
-        Ok(Self {
-            span: span.clone(),
-            kind,
-        })
+        Ok(Self { span: span.clone(), kind })
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -140,10 +133,7 @@ impl Node {
     }
 
     pub fn get(&self, key: &str) -> Option<&Self> {
-        self.entries()
-            .iter()
-            .find(|entry| &*entry.key == key)
-            .map(|entry| &entry.node)
+        self.entries().iter().find(|entry| &*entry.key == key).map(|entry| &entry.node)
     }
 
     pub fn take(&mut self, key: &str) -> Option<Self> {
@@ -157,24 +147,18 @@ impl Node {
     /// Moves these keys into a table of their own.
     pub fn split_off(&mut self, keys: &[&str]) -> Self {
         let taken = match &mut self.kind {
-            Kind::Table(entries) => entries
-                .extract_if(.., |entry| keys.contains(&&*entry.key))
-                .collect(),
+            Kind::Table(entries) => {
+                entries.extract_if(.., |entry| keys.contains(&&*entry.key)).collect()
+            }
             _ => Vec::new(),
         };
-        Self {
-            span: self.span.clone(),
-            kind: Kind::Table(taken),
-        }
+        Self { span: self.span.clone(), kind: Kind::Table(taken) }
     }
 
     /// The text, if it is text with no template in it.
     pub fn literal(&self) -> Option<&str> {
         match &self.kind {
-            Kind::Literal(Value {
-                data: Data::Text(text),
-                ..
-            }) => Some(text),
+            Kind::Literal(Value { data: Data::Text(text), .. }) => Some(text),
             _ => None,
         }
     }
@@ -207,11 +191,8 @@ impl Node {
             *self = top.clone();
             return;
         };
-        let places: HashMap<_, _> = entries
-            .iter()
-            .enumerate()
-            .map(|(place, entry)| (entry.key.clone(), place))
-            .collect();
+        let places: HashMap<_, _> =
+            entries.iter().enumerate().map(|(place, entry)| (entry.key.clone(), place)).collect();
         for entry in top_entries {
             match places.get(&entry.key) {
                 Some(place) => entries[*place].node.overlay(&entry.node),
@@ -225,9 +206,9 @@ impl Node {
             Kind::Literal(_) => {}
             Kind::Template(template) => visit(template),
             Kind::List(items) => items.iter().for_each(|item| item.each_template(visit)),
-            Kind::Table(entries) => entries
-                .iter()
-                .for_each(|entry| entry.node.each_template(visit)),
+            Kind::Table(entries) => {
+                entries.iter().for_each(|entry| entry.node.each_template(visit))
+            }
         }
     }
 }

@@ -24,11 +24,7 @@ pub struct Stored {
 
 impl Stored {
     pub fn of(bytes: &[u8]) -> Self {
-        Self {
-            content: Content::of(bytes),
-            blob: Blob::Memory(bytes.into()),
-            executable: false,
-        }
+        Self { content: Content::of(bytes), blob: Blob::Memory(bytes.into()), executable: false }
     }
 
     fn read(path: &Path) -> io::Result<Self> {
@@ -39,10 +35,7 @@ impl Stored {
         let (hash, size) = Hash::of_reader(File::open(path)?)?;
         let executable = metadata.permissions().mode() & 0o100 != 0;
         Ok(Self {
-            content: Content {
-                hash,
-                size: Some(size),
-            },
+            content: Content { hash, size: Some(size) },
             blob: Blob::File(path.to_owned()),
             executable,
         })
@@ -61,10 +54,7 @@ pub trait Files: Send + Sync {
 
 /// The file that a stack has in place of, or on top of, `STEM.toml`.
 pub fn stack_file(stem: &str, stack: Option<&str>) -> String {
-    stack.map_or_else(
-        || format!("{stem}.toml"),
-        |stack| format!("{stem}.{stack}.toml"),
-    )
+    stack.map_or_else(|| format!("{stem}.toml"), |stack| format!("{stem}.{stack}.toml"))
 }
 
 /// All of a project that the master needs, the bundled states included.
@@ -77,10 +67,8 @@ impl Snapshot {
             for entry in folder.entries() {
                 match entry {
                     DirEntry::Dir(inner) => add(inner, snapshot),
-                    DirEntry::File(file) => snapshot.put(
-                        &format!("{STATES}/{}", file.path().display()),
-                        file.contents(),
-                    ),
+                    DirEntry::File(file) => snapshot
+                        .put(&format!("{STATES}/{}", file.path().display()), file.contents()),
                 }
             }
         }
@@ -103,9 +91,7 @@ impl Snapshot {
             stack_file("cluster", stack),
             stack_file("secrets", stack),
         ];
-        let top = top
-            .into_iter()
-            .filter(|name| project.join(name).symlink_metadata().is_ok());
+        let top = top.into_iter().filter(|name| project.join(name).symlink_metadata().is_ok());
         let mut snapshot = Self::bundled();
         for path in top.chain(states.iter().map(|name| format!("{STATES}/{name}"))) {
             let stored =
@@ -149,11 +135,8 @@ pub struct Loose {
 impl Loose {
     /// Roles are looked up in the `states` folder that `file` is in, or else beside it.
     pub fn around(file: &Path) -> Self {
-        let states = file
-            .ancestors()
-            .skip(1)
-            .find(|folder| folder.ends_with(STATES))
-            .or(file.parent());
+        let states =
+            file.ancestors().skip(1).find(|folder| folder.ends_with(STATES)).or(file.parent());
         Self {
             states: states.unwrap_or(Path::new("")).display().to_string(),
             bundled: Snapshot::bundled(),
@@ -187,9 +170,7 @@ impl Files for Loose {
                     io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
                 ) =>
             {
-                Ok(self
-                    .bundled_path(path)
-                    .and_then(|path| self.bundled.0.get(&path).cloned()))
+                Ok(self.bundled_path(path).and_then(|path| self.bundled.0.get(&path).cloned()))
             }
             other => other.map(Some),
         }
@@ -212,11 +193,7 @@ fn walk(folder: &Path) -> io::Result<Vec<String>> {
     let wanted = |entry: &walkdir::DirEntry| {
         entry.depth() == 0 || (entry.file_name() != ".git" && entry.file_name() != ".saltern")
     };
-    for entry in walkdir::WalkDir::new(folder)
-        .follow_links(true)
-        .into_iter()
-        .filter_entry(wanted)
-    {
+    for entry in walkdir::WalkDir::new(folder).follow_links(true).into_iter().filter_entry(wanted) {
         let entry = match entry {
             // Emacs marks a file that is being edited with a link to nothing.
             Err(error)
@@ -230,11 +207,7 @@ fn walk(folder: &Path) -> io::Result<Vec<String>> {
             other => other?,
         };
         if !entry.file_type().is_dir() {
-            let name = entry
-                .path()
-                .strip_prefix(folder)
-                .ok()
-                .and_then(Path::to_str);
+            let name = entry.path().strip_prefix(folder).ok().and_then(Path::to_str);
             names.push(
                 name.ok_or_else(|| {
                     io::Error::other(format!("the name {:?} is not UTF-8", entry.path()))

@@ -63,41 +63,21 @@ impl Member {
     }
 
     pub(crate) fn value(&self) -> Value {
-        let unknown = if self.address.is_some() {
-            Reads::NOTHING
-        } else {
-            Reads::PLACEHOLDER
-        };
-        let address = self
-            .address
-            .map_or(PLACEHOLDER_ADDRESS.to_owned(), |address| {
-                address.to_string()
-            });
+        let unknown = if self.address.is_some() { Reads::NOTHING } else { Reads::PLACEHOLDER };
+        let address =
+            self.address.map_or(PLACEHOLDER_ADDRESS.to_owned(), |address| address.to_string());
         let labels = Value::table(
-            self.labels
-                .iter()
-                .map(|(key, value)| (key.as_str(), value.as_str().into())),
+            self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str().into())),
         );
         Value::table([
             ("id", self.id.as_str().into()),
-            (
-                "pool",
-                self.pool.as_deref().map_or(Data::Null.into(), Value::from),
-            ),
-            (
-                "index",
-                self.index
-                    .map_or(Data::Null.into(), |index| i64::from(index).into()),
-            ),
+            ("pool", self.pool.as_deref().map_or(Data::Null.into(), Value::from)),
+            ("index", self.index.map_or(Data::Null.into(), |index| i64::from(index).into())),
             ("address", Value::from(address).reading(unknown)),
             ("root", Value::from(self.root.as_str()).reading(unknown)),
             (
                 "roles",
-                self.roles
-                    .iter()
-                    .map(|role| role.as_str().into())
-                    .collect::<Vec<_>>()
-                    .into(),
+                self.roles.iter().map(|role| role.as_str().into()).collect::<Vec<_>>().into(),
             ),
             // A pool's node is launched with no labels; any other may have them by the time it joins.
             (
@@ -137,9 +117,7 @@ impl Fleet {
                 .filter(|it| it.target.matches(member, None))
                 .map(|it| &it.roles);
             for role in Vec::from_iter(pool.into_iter().chain(assigned).flatten()) {
-                member
-                    .roles
-                    .extend((!member.roles.contains(role)).then(|| role.clone()));
+                member.roles.extend((!member.roles.contains(role)).then(|| role.clone()));
             }
         }
         members.sort_by(|a, b| (&a.pool, a.index, &a.id).cmp(&(&b.pool, b.index, &b.id)));
@@ -159,19 +137,9 @@ impl Fleet {
         }
         let pools = Value::table(pools.into_iter().map(|(name, nodes)| (name, nodes.into())))
             .reading(Reads::MEMBERS);
-        let places = members
-            .iter()
-            .enumerate()
-            .map(|(place, member)| (member.id.clone(), place))
-            .collect();
-        Self {
-            members,
-            places,
-            values,
-            pools,
-            peers: Mutex::default(),
-            has_unknown_members: false,
-        }
+        let places =
+            members.iter().enumerate().map(|(place, member)| (member.id.clone(), place)).collect();
+        Self { members, places, values, pools, peers: Mutex::default(), has_unknown_members: false }
     }
 
     /// By pool, then index, then ID.
@@ -194,18 +162,10 @@ impl Fleet {
                 .filter(|(member, _)| member.roles.iter().any(|role| glob.matches(role)));
             let unknown =
                 self.has_unknown_members && peers.clone().any(|(member, _)| member.pool.is_none());
-            let reads = if unknown {
-                Reads::MEMBERS | Reads::PLACEHOLDER
-            } else {
-                Reads::MEMBERS
-            };
+            let reads = if unknown { Reads::MEMBERS | Reads::PLACEHOLDER } else { Reads::MEMBERS };
             Value::from(peers.map(|(_, value)| value.clone()).collect::<Vec<_>>()).reading(reads)
         };
-        self.peers
-            .lock()
-            .entry(role.to_owned())
-            .or_insert_with(make)
-            .clone()
+        self.peers.lock().entry(role.to_owned()).or_insert_with(make).clone()
     }
 }
 
@@ -222,9 +182,6 @@ pub(crate) fn placeholder_facts() -> Value {
     });
     let known = Value::from(&likely);
     let free_form = ["custom", "disks", "addresses"].map(|key| (key, Value::from(Data::Opaque)));
-    let entries = known
-        .keys()
-        .into_iter()
-        .filter_map(|key| Some((key, known.get(key)?)));
+    let entries = known.keys().into_iter().filter_map(|key| Some((key, known.get(key)?)));
     Value::table(entries.chain(free_form)).reading(Reads::FACT | Reads::PLACEHOLDER)
 }

@@ -28,26 +28,19 @@ pub struct Library {
 impl Library {
     pub fn new(files: impl Files + 'static) -> Self {
         let (states, templates, sources, mentions) = Default::default();
-        Self {
-            files: Box::new(files),
-            states,
-            templates,
-            sources,
-            mentions,
-        }
+        Self { files: Box::new(files), states, templates, sources, mentions }
     }
 
     pub fn stored(&self, path: &str) -> Result<Stored, String> {
-        self.files
-            .get(path)
-            .map_err(|error| format!("cannot read {path}: {error}"))?
-            .ok_or_else(|| {
+        self.files.get(path).map_err(|error| format!("cannot read {path}: {error}"))?.ok_or_else(
+            || {
                 let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
                 let beside = self.names_in(folder);
                 let near = nearest(name, beside.iter().map(String::as_str))
                     .map(|near| format!("; did you mean `{near}`?"));
                 format!("there is no file {path}{}", near.unwrap_or_default())
-            })
+            },
+        )
     }
 
     /// For suggestions. Loose files are not walked, since they may be a whole disk.
@@ -55,15 +48,8 @@ impl Library {
         if !self.files.is_open() {
             return self.files.list(folder).unwrap_or_default();
         }
-        let entries = Path::new(".")
-            .join(folder)
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten();
-        entries
-            .filter_map(|entry| entry.file_name().into_string().ok())
-            .collect()
+        let entries = Path::new(".").join(folder).read_dir().into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
     }
 
     fn source(
@@ -78,10 +64,7 @@ impl Library {
         };
         let stored = self.stored(path).map_err(complain)?;
         if stored.content.size > Some(largest) {
-            return Err(complain(format!(
-                "{path} is larger than {} MiB",
-                largest >> 20
-            )));
+            return Err(complain(format!("{path} is larger than {} MiB", largest >> 20)));
         }
         document::source_file(
             path,
@@ -101,9 +84,7 @@ impl Library {
     }
 
     pub fn note_mentions(&self, template: &Template) {
-        self.mentions
-            .lock()
-            .extend(template.mentions.iter().cloned());
+        self.mentions.lock().extend(template.mentions.iter().cloned());
     }
 
     pub fn template(&self, path: &str, named_at: &Span) -> Result<Arc<Template>, Diagnostics> {
@@ -117,37 +98,28 @@ impl Library {
     }
 
     pub fn state(&self, path: &str) -> Result<Arc<State>, Diagnostics> {
-        cached(&self.states, path, || {
-            State::parse(path, self.document(path)?, self)
-        })
+        cached(&self.states, path, || State::parse(path, self.document(path)?, self))
     }
 
     /// The file of a role: `a.b` is `a/b.toml` or `a/b/init.toml`.
     pub fn state_path(&self, role: &str) -> Result<String, String> {
         let valid = |part: &str| {
-            !part.is_empty()
-                && part
-                    .chars()
-                    .all(|c| c.is_alphanumeric() || "_-".contains(c))
+            !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
         };
-        let stem = Path::new(self.files.states())
-            .join(role.replace('.', "/"))
-            .display()
-            .to_string();
+        let stem =
+            Path::new(self.files.states()).join(role.replace('.', "/")).display().to_string();
         let mut paths = [format!("{stem}.toml"), format!("{stem}/init.toml")].into_iter();
-        paths
-            .find(|path| role.split('.').all(valid) && self.exists(path))
-            .ok_or_else(|| {
-                let roles = self.roles();
-                let help = suggest(
-                    &role.trim_end_matches(".toml").replace('/', "."),
-                    roles.iter().map(String::as_str),
-                );
-                format!(
-                    "there is no state `{role}`{}",
-                    help.map(|help| format!("; {help}")).unwrap_or_default()
-                )
-            })
+        paths.find(|path| role.split('.').all(valid) && self.exists(path)).ok_or_else(|| {
+            let roles = self.roles();
+            let help = suggest(
+                &role.trim_end_matches(".toml").replace('/', "."),
+                roles.iter().map(String::as_str),
+            );
+            format!(
+                "there is no state `{role}`{}",
+                help.map(|help| format!("; {help}")).unwrap_or_default()
+            )
+        })
     }
 
     pub fn is_parsed(&self, path: &str) -> bool {
@@ -166,11 +138,7 @@ impl Library {
             self.files.list(self.files.states()).unwrap_or_default()
         };
         let role = |path: &String| {
-            Some(
-                path.strip_suffix("/init.toml")
-                    .or(path.strip_suffix(".toml"))?
-                    .replace('/', "."),
-            )
+            Some(path.strip_suffix("/init.toml").or(path.strip_suffix(".toml"))?.replace('/', "."))
         };
         paths.iter().filter_map(role).collect()
     }
@@ -184,11 +152,7 @@ impl Library {
     pub fn beside(&self, file: &str, relative: &str) -> Result<String, String> {
         let joined = Path::new(file).with_file_name("").join(relative);
         if self.files.is_open() {
-            return Ok(joined
-                .components()
-                .collect::<PathBuf>()
-                .display()
-                .to_string());
+            return Ok(joined.components().collect::<PathBuf>().display().to_string());
         }
         let mut path = PathBuf::new();
         for component in joined.components() {
@@ -208,20 +172,14 @@ impl Library {
 
     /// Whether this text stands in one of the project's TOML files.
     pub fn is_written_out(&self, text: &str) -> bool {
-        self.sources
-            .lock()
-            .iter()
-            .any(|source| source.text.contains(text))
+        self.sources.lock().iter().any(|source| source.text.contains(text))
     }
 
     /// Whether any template so far names this variable, a table above it, or something in it.
     pub fn is_mentioned(&self, path: &[String]) -> bool {
         let mentions = self.mentions.lock();
         (0..path.len()).any(|length| mentions.contains(&path[..length]))
-            || mentions
-                .range(path.to_vec()..)
-                .next()
-                .is_some_and(|next| next.starts_with(path))
+            || mentions.range(path.to_vec()..).next().is_some_and(|next| next.starts_with(path))
     }
 }
 
@@ -234,9 +192,5 @@ fn cached<T>(
         return known.clone();
     }
     let loaded = load().map(Arc::new);
-    cache
-        .lock()
-        .entry(path.to_owned())
-        .or_insert(loaded)
-        .clone()
+    cache.lock().entry(path.to_owned()).or_insert(loaded).clone()
 }

@@ -43,11 +43,7 @@ impl Project {
             ClusterFile::load(&library, stack),
             Secrets::load(&library, &stack_file("secrets", stack)),
         ) {
-            (Ok(file), Ok(secrets)) => Ok(Self {
-                library,
-                file,
-                secrets,
-            }),
+            (Ok(file), Ok(secrets)) => Ok(Self { library, file, secrets }),
             (file, secrets) => {
                 let mut problems = file.err().unwrap_or_default();
                 problems.merge(secrets.err().unwrap_or_default());
@@ -78,10 +74,7 @@ impl Project {
     ) -> Result<T, Diagnostics> {
         let vars = Var::default();
         let scope = Scope::new(&self.library, &vars);
-        let found = self
-            .file
-            .settings
-            .get(&(provider.name(), pool.map(str::to_owned)));
+        let found = self.file.settings.get(&(provider.name(), pool.map(str::to_owned)));
         let (node, value) =
             found.ok_or_else(|| self.error_at(&["pool"], "there is no such pool"))?;
         scope.decode(value, node).map_err(|_| scope.problems())
@@ -96,9 +89,7 @@ impl Project {
         facts: Option<&Facts>,
         only: Option<&str>,
     ) -> Result<Compiled, Diagnostics> {
-        let only = only
-            .map(|role| self.states(&[role.to_owned()]))
-            .transpose()?;
+        let only = only.map(|role| self.states(&[role.to_owned()])).transpose()?;
         let roles = Vec::from_iter(
             member
                 .roles
@@ -110,11 +101,7 @@ impl Project {
         );
         let states = load_states(&self.library, &roles)?;
         let vars = self.vars(&states, Some(member));
-        Compilation::run(
-            &self.scope(&vars, fleet, member, facts),
-            &states,
-            only.as_deref(),
-        )
+        Compilation::run(&self.scope(&vars, fleet, member, facts), &states, only.as_deref())
     }
 
     /// Every variable that a node sees, by its dotted path.
@@ -134,30 +121,16 @@ impl Project {
                 Ok(Ok(value)) => value.shown(),
                 _ => format!(
                     "[error: {}]",
-                    scope
-                        .problems()
-                        .iter()
-                        .next()
-                        .map_or("", |problem| &problem.message)
+                    scope.problems().iter().next().map_or("", |problem| &problem.message)
                 )
                 .into(),
             };
             let quote = |key: &String| {
-                if key.contains(['.', ' ']) {
-                    format!("{key:?}")
-                } else {
-                    key.clone()
-                }
+                if key.contains(['.', ' ']) { format!("{key:?}") } else { key.clone() }
             };
             let name = path.iter().map(quote).collect::<Vec<_>>().join(".");
-            variables.insert(
-                name,
-                Variable {
-                    value,
-                    file: span.file.path.clone(),
-                    line: span.line(),
-                },
-            );
+            variables
+                .insert(name, Variable { value, file: span.file.path.clone(), line: span.line() });
         }
         Ok(variables)
     }
@@ -171,10 +144,7 @@ impl Project {
         let vars = self.vars(&states, None);
         let mut scope = Scope::new(&self.library, &vars);
         scope.fleet = Some(fleet);
-        scope.values = vec![
-            ("cluster", self.cluster_value()),
-            ("pools", fleet.pools.clone()),
-        ];
+        scope.values = vec![("cluster", self.cluster_value()), ("pools", fleet.pools.clone())];
         let output = |entry: &Entry| {
             Some((
                 entry.key.to_string(),
@@ -200,30 +170,15 @@ impl Project {
     ) -> Result<(Compiled, Diagnostics), Diagnostics> {
         let library = Library::new(Loose::around(file));
         let states = load_states(&library, &[file.display().to_string()])?;
-        let layers: Vec<_> = settings
-            .iter()
-            .map(|(path, value)| setting(path, value))
-            .collect();
+        let layers: Vec<_> = settings.iter().map(|(path, value)| setting(path, value)).collect();
         let mut vars = defaults(&states);
         layers.iter().for_each(|layer| vars.lay(layer, false));
-        let id = "local"
-            .parse()
-            .map_err(|why| Diagnostic::in_file("", why))?;
-        let address = facts
-            .addresses
-            .first()
-            .copied()
-            .or(Some(std::net::Ipv4Addr::LOCALHOST.into()));
+        let id = "local".parse().map_err(|why| Diagnostic::in_file("", why))?;
+        let address =
+            facts.addresses.first().copied().or(Some(std::net::Ipv4Addr::LOCALHOST.into()));
         let mut scope = Scope::new(&library, &vars);
         scope.values = vec![
-            (
-                "node",
-                Member {
-                    address,
-                    ..Member::new(id)
-                }
-                .value(),
-            ),
+            ("node", Member { address, ..Member::new(id) }.value()),
             ("facts", facts_value(facts)),
         ];
         let compiled = Compilation::run(&scope, &states, None)?;
@@ -247,18 +202,13 @@ impl Project {
     }
 
     fn state_path(&self, role: &str) -> Result<String, Diagnostic> {
-        self.library
-            .state_path(role)
-            .map_err(|why| Diagnostic::in_file(crate::files::STATES, why))
+        self.library.state_path(role).map_err(|why| Diagnostic::in_file(crate::files::STATES, why))
     }
 
     pub(crate) fn states(&self, roles: &[String]) -> Result<Vec<Arc<State>>, Diagnostics> {
         load_states(
             &self.library,
-            &roles
-                .iter()
-                .map(|role| self.state_path(role))
-                .collect::<Result<Vec<_>, _>>()?,
+            &roles.iter().map(|role| self.state_path(role)).collect::<Result<Vec<_>, _>>()?,
         )
     }
 
@@ -292,9 +242,7 @@ impl Project {
             }
             (_, None) => false,
         };
-        self.layers(applies)
-            .into_iter()
-            .for_each(|layer| vars.lay(layer, false));
+        self.layers(applies).into_iter().for_each(|layer| vars.lay(layer, false));
         vars
     }
 
@@ -314,10 +262,7 @@ impl Project {
     ) -> Scope<'a> {
         let mut scope = Scope::new(&self.library, vars);
         scope.fleet = Some(fleet);
-        scope.secrets = Some(InScope {
-            secrets: &self.secrets,
-            member,
-        });
+        scope.secrets = Some(InScope { secrets: &self.secrets, member });
         scope.values = vec![
             ("node", member.value()),
             ("facts", facts.map_or_else(placeholder_facts, facts_value)),
@@ -335,49 +280,26 @@ pub(crate) enum Layer<'a> {
 
 pub(crate) fn defaults(states: &[Arc<State>]) -> Var<'_> {
     let mut vars = Var::default();
-    states
-        .iter()
-        .filter_map(|state| state.vars.as_ref())
-        .for_each(|node| vars.lay(node, true));
+    states.iter().filter_map(|state| state.vars.as_ref()).for_each(|node| vars.lay(node, true));
     vars
 }
 
 /// A layer that sets one variable from the command line.
 fn setting(path: &[String], value: &serde_json::Value) -> Node {
-    let file = Arc::new(SourceFile {
-        path: "--var".to_owned(),
-        text: path.join("."),
-    });
+    let file = Arc::new(SourceFile { path: "--var".to_owned(), text: path.join(".") });
     let span = Span::new(&file, 0..file.text.len());
-    let leaf = Node {
-        span: span.clone(),
-        kind: Kind::Literal(Value::from(value)),
-    };
+    let leaf = Node { span: span.clone(), kind: Kind::Literal(Value::from(value)) };
     let leaf = match &leaf.kind {
-        Kind::Literal(Value {
-            data: Data::Table(_),
-            ..
-        }) => {
-            let entries = value
-                .as_object()
-                .into_iter()
-                .flatten()
-                .flat_map(|(key, item)| {
-                    setting(std::slice::from_ref(key), item).entries().to_vec()
-                });
-            Node {
-                span: span.clone(),
-                kind: Kind::Table(entries.collect()),
-            }
+        Kind::Literal(Value { data: Data::Table(_), .. }) => {
+            let entries = value.as_object().into_iter().flatten().flat_map(|(key, item)| {
+                setting(std::slice::from_ref(key), item).entries().to_vec()
+            });
+            Node { span: span.clone(), kind: Kind::Table(entries.collect()) }
         }
         _ => leaf,
     };
     path.iter().rev().fold(leaf, |node, key| Node {
         span: span.clone(),
-        kind: Kind::Table(vec![Entry {
-            key: key.as_str().into(),
-            key_span: span.clone(),
-            node,
-        }]),
+        kind: Kind::Table(vec![Entry { key: key.as_str().into(), key_span: span.clone(), node }]),
     })
 }

@@ -8,9 +8,7 @@ use crate::cluster::Cluster;
 use crate::types::{self, Requisites};
 
 fn generator() -> SchemaGenerator {
-    SchemaSettings::draft07()
-        .with(|settings| settings.inline_subschemas = true)
-        .into_generator()
+    SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator()
 }
 
 pub fn of<T: JsonSchema>() -> Json {
@@ -27,6 +25,10 @@ pub fn resources() -> Vec<(&'static str, Json)> {
         (it.name, schema)
     };
     types::ALL.iter().map(schema).collect()
+}
+
+pub fn helpers() -> impl Iterator<Item = &'static str> {
+    crate::template::helpers::ALL.iter().map(|helper| helper.name)
 }
 
 pub fn state() -> Json {
@@ -58,10 +60,7 @@ pub fn cluster(providers: &[(&str, Json)]) -> Json {
     for (name, settings) in providers {
         schema["properties"][name] = settings.clone();
         let pools = &mut schema["properties"]["pool"];
-        if let Some(pool) = pools
-            .get_mut("additionalProperties")
-            .filter(|pool| pool.is_object())
-        {
+        if let Some(pool) = pools.get_mut("additionalProperties").filter(|pool| pool.is_object()) {
             pool["properties"][name] = settings.clone();
         }
     }
@@ -81,11 +80,9 @@ fn loosen(schema: &mut Json) {
     };
     for (keyword, inner) in keywords {
         match keyword.as_str() {
-            "properties" => inner
-                .as_object_mut()
-                .into_iter()
-                .flat_map(|it| it.values_mut())
-                .for_each(widen),
+            "properties" => {
+                inner.as_object_mut().into_iter().flat_map(|it| it.values_mut()).for_each(widen)
+            }
             "items" | "additionalProperties" => widen(inner),
             "anyOf" | "oneOf" => inner.as_array_mut().into_iter().flatten().for_each(loosen),
             _ => {}
@@ -101,15 +98,11 @@ fn widen(schema: &mut Json) {
     let description = keywords.remove("description");
     let mut forms = vec![json!({"type": "string", "pattern": "\\{\\{"})];
     forms.extend(keywords.get("items").cloned());
-    let is_text = keywords
-        .get("type")
-        .is_some_and(|kinds| kinds.to_string().contains("string"));
+    let is_text = keywords.get("type").is_some_and(|kinds| kinds.to_string().contains("string"));
     if is_text && !keywords.contains_key("pattern") && !keywords.contains_key("enum") {
         forms.push(json!({"type": ["number", "boolean"]}));
     }
     forms.insert(0, schema.take());
     *schema = json!({"anyOf": forms});
-    description
-        .into_iter()
-        .for_each(|description| schema["description"] = description);
+    description.into_iter().for_each(|description| schema["description"] = description);
 }

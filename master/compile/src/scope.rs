@@ -36,12 +36,7 @@ pub struct Missing {
 
 impl Missing {
     pub fn new(message: impl Into<String>) -> Self {
-        Self {
-            message: message.into(),
-            help: None,
-            reads: Reads::NOTHING,
-            fatal: false,
-        }
+        Self { message: message.into(), help: None, reads: Reads::NOTHING, fatal: false }
     }
 
     fn key(above: &str, key: &str, known: Vec<&str>) -> Self {
@@ -52,10 +47,7 @@ impl Missing {
             }
             None => suggest(key, known),
         };
-        Self {
-            help,
-            ..Self::new(format!("`{above}.{key}` is not defined"))
-        }
+        Self { help, ..Self::new(format!("`{above}.{key}` is not defined")) }
     }
 
     /// Goes down `keys` from `value`, which is called `name`.
@@ -68,17 +60,13 @@ impl Missing {
                     .chain(keys[..place].iter().map(String::as_str))
                     .collect::<Vec<_>>()
                     .join(".");
-                let mut missing = Self {
-                    reads: value.reads,
-                    ..Self::key(&above, key, value.keys())
-                };
+                let mut missing =
+                    Self { reads: value.reads, ..Self::key(&above, key, value.keys()) };
                 match &value.data {
                     Data::Table(_) => {}
                     Data::List(items) => {
-                        missing.help = Some(format!(
-                            "`{above}` is a list of {}, counted from 0",
-                            items.len()
-                        ))
+                        missing.help =
+                            Some(format!("`{above}` is a list of {}, counted from 0", items.len()))
                     }
                     _ => missing.help = Some(format!("`{above}` is {}", value.kind())),
                 }
@@ -110,17 +98,7 @@ pub struct Scope<'a> {
 impl<'a> Scope<'a> {
     pub fn new(library: &'a Library, vars: &'a Var<'a>) -> Self {
         let (values, fleet, secrets, memo, problems, steps, depth) = Default::default();
-        Self {
-            library,
-            vars,
-            values,
-            fleet,
-            secrets,
-            memo,
-            problems,
-            steps,
-            depth,
-        }
+        Self { library, vars, values, fleet, secrets, memo, problems, steps, depth }
     }
 
     pub fn report(&self, diagnostic: Diagnostic) -> Reported {
@@ -130,11 +108,7 @@ impl<'a> Scope<'a> {
     pub fn report_all(&self, diagnostics: Diagnostics) -> Reported {
         let mut problems = self.problems.borrow_mut();
         // A mistake in a loop would be met, and looked into, at every turn.
-        let cost = if problems.is_full() {
-            MOST_STEPS
-        } else {
-            MOST_STEPS / 2000
-        };
+        let cost = if problems.is_full() { MOST_STEPS } else { MOST_STEPS / 2000 };
         self.steps.set(self.steps.get().saturating_add(cost));
         problems.merge(diagnostics);
         Reported
@@ -142,11 +116,7 @@ impl<'a> Scope<'a> {
 
     pub fn decode<T: DeserializeOwned>(&self, value: &Value, node: &Node) -> Result<T, Reported> {
         decode(value, node).map_err(|problems| {
-            problems
-                .into_iter()
-                .map(|problem| self.report(problem))
-                .last()
-                .unwrap_or(Reported)
+            problems.into_iter().map(|problem| self.report(problem)).last().unwrap_or(Reported)
         })
     }
 
@@ -169,10 +139,8 @@ impl<'a> Scope<'a> {
                 Ok(())
             }
             _ if self.problems.borrow().has_errors() => Err(Reported),
-            _ => Err(self.give_up(
-                span,
-                format!("a node's templates may take {MOST_STEPS} steps in all"),
-            )),
+            _ => Err(self
+                .give_up(span, format!("a node's templates may take {MOST_STEPS} steps in all"))),
         }
     }
 
@@ -196,11 +164,7 @@ impl<'a> Scope<'a> {
 
     pub fn roots(&self) -> impl Iterator<Item = &str> {
         let secrets = self.secrets.as_ref().map(|_| "secrets");
-        self.values
-            .iter()
-            .map(|(name, _)| *name)
-            .chain(["vars"])
-            .chain(secrets)
+        self.values.iter().map(|(name, _)| *name).chain(["vars"]).chain(secrets)
     }
 
     /// `None` if there is no such root.
@@ -253,10 +217,8 @@ impl<'a> Scope<'a> {
         match self.memo.borrow().get(&(var as *const _)) {
             Some(Memo::Done(result)) => return result.clone(),
             Some(Memo::Underway) => {
-                return Err(self.report(Diagnostic::at(
-                    span,
-                    "this variable is defined in terms of itself",
-                )));
+                return Err(self
+                    .report(Diagnostic::at(span, "this variable is defined in terms of itself")));
             }
             None => {}
         }
@@ -265,25 +227,17 @@ impl<'a> Scope<'a> {
             Var::Leaf { node, default } => {
                 let value = self.evaluate(node, &Frame::default())?;
                 let here = (!default).then(|| Arc::new(node.span.clone()));
-                Ok(Value {
-                    set_at: here.or(value.set_at.clone()),
-                    ..value
-                })
+                Ok(Value { set_at: here.or(value.set_at.clone()), ..value })
             }
             Var::Table(table) => {
                 let entries: Vec<_> = table
                     .iter()
                     .map(|(key, var)| Ok(((*key).into(), self.force(var, span)?)))
                     .collect();
-                self.bounded(
-                    entries.into_iter().collect::<Result<Table, _>>()?.into(),
-                    span,
-                )
+                self.bounded(entries.into_iter().collect::<Result<Table, _>>()?.into(), span)
             }
         });
-        self.memo
-            .borrow_mut()
-            .insert(var, Memo::Done(result.clone()));
+        self.memo.borrow_mut().insert(var, Memo::Done(result.clone()));
         result
     }
 

@@ -62,7 +62,7 @@ impl Secrets {
 
 impl Secret {
     /// A secret with no scope is nobody's.
-    fn is_for(&self, member: &Member) -> bool {
+    pub(crate) fn is_for(&self, member: &Member) -> bool {
         let any = |globs: &[String], name: &str| {
             globs.iter().any(|glob| WildMatch::new(glob).matches(name))
         };

@@ -44,43 +44,27 @@ impl State {
     pub fn parse(path: &str, mut file: Node, library: &Library) -> Result<Self, Diagnostics> {
         let mut problems = Diagnostics::default();
         let [include, vars, when, refuse, params, required] = FILE_KEYS.map(|key| file.take(key));
-        let mut names =
-            |list: Option<Node>, resolve: &dyn Fn(&str) -> Result<String, String>| -> Vec<String> {
-                let resolved = list.iter().flat_map(Node::items).map(|item| {
-                    let name = item
-                        .literal()
-                        .ok_or("expected a name, with no template in it".to_owned());
-                    name.and_then(resolve)
-                        .map_err(|why| problems.push(Diagnostic::at(&item.span, why)))
-                });
-                resolved.flatten().collect()
-            };
+        let mut names = |list: Option<Node>,
+                         resolve: &dyn Fn(&str) -> Result<String, String>|
+         -> Vec<String> {
+            let resolved = list.iter().flat_map(Node::items).map(|item| {
+                let name =
+                    item.literal().ok_or("expected a name, with no template in it".to_owned());
+                name.and_then(resolve).map_err(|why| problems.push(Diagnostic::at(&item.span, why)))
+            });
+            resolved.flatten().collect()
+        };
         let includes = names(include, &|role| library.state_path(role));
         let required = names(required, &|key| Ok(key.to_owned()));
-        for table in [&vars, &params]
-            .into_iter()
-            .flatten()
-            .filter(|node| !node.is_table())
-        {
+        for table in [&vars, &params].into_iter().flatten().filter(|node| !node.is_table()) {
             problems.push(Diagnostic::at(&table.span, "expected a table"));
         }
-        let refusals = refuse
-            .iter()
-            .flat_map(Node::items)
-            .cloned()
-            .collect::<Vec<_>>();
+        let refusals = refuse.iter().flat_map(Node::items).cloned().collect::<Vec<_>>();
         for refusal in &refusals {
-            check_keys(
-                refusal,
-                "refuse",
-                &["when", "message", "for_each"],
-                &mut problems,
-            );
+            check_keys(refusal, "refuse", &["when", "message", "for_each"], &mut problems);
             if refusal.get("when").is_none() || refusal.get("message").is_none() {
-                problems.push(Diagnostic::at(
-                    &refusal.span,
-                    "[[refuse]] needs `when` and `message`",
-                ));
+                problems
+                    .push(Diagnostic::at(&refusal.span, "[[refuse]] needs `when` and `message`"));
             }
         }
         let mut declarations = Vec::new();
@@ -113,12 +97,7 @@ impl State {
             .filter_map(|it| it.body.get("template"))
         {
             if let Some(Ok(path)) = template.literal().map(|name| library.beside(path, name)) {
-                problems.merge(
-                    library
-                        .template(&path, &template.span)
-                        .err()
-                        .unwrap_or_default(),
-                );
+                problems.merge(library.template(&path, &template.span).err().unwrap_or_default());
             }
         }
         problems.unless_errors(Self {
@@ -139,9 +118,7 @@ impl State {
             types::named(&group.key).is_some()
                 && group.node.entries().iter().all(|it| it.node.is_table())
         };
-        file.entries()
-            .iter()
-            .any(|group| group.node.is_table() && is_resource(group))
+        file.entries().iter().any(|group| group.node.is_table() && is_resource(group))
     }
 }
 
@@ -152,10 +129,7 @@ fn read_group(
     problems: &mut Diagnostics,
 ) -> Result<(), Diagnostic> {
     let type_name = &*group.key;
-    let own = types::named(type_name)
-        .is_none()
-        .then(|| library.type_path(type_name))
-        .flatten();
+    let own = types::named(type_name).is_none().then(|| library.type_path(type_name)).flatten();
     let implementation = || {
         own.clone()
             .map(Implementation::Own)
@@ -177,11 +151,8 @@ fn read_group(
         .help(help));
     }
     let shape = |span: &Span| {
-        Diagnostic::at(
-            span,
-            format!("a resource is a table headed [{type_name}.ID]"),
-        )
-        .help(quoting_help(type_name))
+        Diagnostic::at(span, format!("a resource is a table headed [{type_name}.ID]"))
+            .help(quoting_help(type_name))
     };
     if group.node.entries().is_empty() {
         return Err(shape(&group.key_span));
@@ -198,10 +169,7 @@ fn read_group(
                 problems,
             );
         }
-        let mut body = Node {
-            span: entry.key_span.clone(),
-            ..entry.node.clone()
-        };
+        let mut body = Node { span: entry.key_span.clone(), ..entry.node.clone() };
         let (when, for_each) = (body.take("when"), body.take("for_each"));
         let requisites = body.split_off(types::shared_keys());
         let name = Node::of_text(&entry.key, &entry.key_span)?;
@@ -224,11 +192,7 @@ fn quoting_help(type_name: &str) -> String {
 }
 
 pub fn check_keys(table: &Node, type_name: &str, known: &[&str], problems: &mut Diagnostics) {
-    for entry in table
-        .entries()
-        .iter()
-        .filter(|entry| !known.contains(&&*entry.key))
-    {
+    for entry in table.entries().iter().filter(|entry| !known.contains(&&*entry.key)) {
         let help = match nearest(&entry.key, known.iter().copied()) {
             None if FILE_KEYS.contains(&&*entry.key) => {
                 Some(format!("move `{}` above the file's first table", entry.key))

@@ -45,10 +45,10 @@ struct Globs {
 
 impl Globs {
     fn example(&self) -> Option<String> {
-        self.names.first().cloned().or(self
-            .patterns
+        self.names
             .first()
-            .map(|pattern| pattern.to_string().replace(['*', '?'], "x")))
+            .cloned()
+            .or(self.patterns.first().map(|pattern| pattern.to_string().replace(['*', '?'], "x")))
     }
 
     fn matches(&self, text: &str) -> bool {
@@ -63,15 +63,11 @@ impl Target {
     }
 
     pub fn reads_facts(&self) -> bool {
-        self.test
-            .terms()
-            .any(|(subject, _)| matches!(subject, Subject::Fact(_)))
+        self.test.terms().any(|(subject, _)| matches!(subject, Subject::Fact(_)))
     }
 
     pub(crate) fn reads_roles(&self) -> bool {
-        self.test
-            .terms()
-            .any(|(subject, _)| *subject == Subject::Role)
+        self.test.terms().any(|(subject, _)| *subject == Subject::Role)
     }
 
     /// The IDs that it spells out in full, other than under a `not`.
@@ -94,10 +90,7 @@ impl Target {
 
     /// An ID that it is likely to match.
     pub(crate) fn example(&self) -> Option<String> {
-        let (_, globs) = self
-            .test
-            .terms()
-            .find(|(subject, _)| **subject == Subject::Id)?;
+        let (_, globs) = self.test.terms().find(|(subject, _)| **subject == Subject::Id)?;
         globs.example()
     }
 
@@ -122,10 +115,9 @@ impl Test {
                 member.pool.as_ref().is_some_and(|pool| globs.matches(pool))
             }
             Self::Is(Subject::Role, globs) => member.roles.iter().any(|role| globs.matches(role)),
-            Self::Is(Subject::Label(key), globs) => member
-                .labels
-                .get(key)
-                .is_some_and(|value| globs.matches(value)),
+            Self::Is(Subject::Label(key), globs) => {
+                member.labels.get(key).is_some_and(|value| globs.matches(value))
+            }
             Self::Is(Subject::Fact(pointer), globs) => facts
                 .and_then(|facts| facts.pointer(pointer))
                 .is_some_and(|fact| fact_matches(fact, globs)),
@@ -163,11 +155,8 @@ impl FromStr for Target {
             None => Ok(test),
             Some(word) => Err(format!("expected `and`, `or` or a comma before `{word}`")),
         });
-        test.map(|test| Self {
-            text: text.trim().to_owned(),
-            test,
-        })
-        .map_err(|why| format!("bad target {text:?}: {why}"))
+        test.map(|test| Self { text: text.trim().to_owned(), test })
+            .map_err(|why| format!("bad target {text:?}: {why}"))
     }
 }
 
@@ -182,11 +171,7 @@ saltern_common::serde_as_text!(Target);
 /// Spaces around a comma or an equals sign do not end a word.
 fn words(text: &str) -> Vec<String> {
     let mut words: Vec<String> = Vec::new();
-    for word in text
-        .replace('(', " ( ")
-        .replace(')', " ) ")
-        .split_whitespace()
-    {
+    for word in text.replace('(', " ( ").replace(')', " ) ").split_whitespace() {
         match words.last_mut() {
             Some(last)
                 if word != "("
@@ -207,10 +192,7 @@ struct Parser<'a> {
 
 impl Parser<'_> {
     fn take(&mut self, keyword: &str) -> bool {
-        let found = self
-            .words
-            .first()
-            .is_some_and(|word| word.eq_ignore_ascii_case(keyword));
+        let found = self.words.first().is_some_and(|word| word.eq_ignore_ascii_case(keyword));
         self.words = &self.words[usize::from(found)..];
         found
     }
@@ -269,18 +251,13 @@ fn term(word: &str) -> Result<Test, String> {
         (first, _) => {
             let near = nearest(first, ["id", "pool", "role", "labels", "facts"])
                 .filter(|near| *near != first);
-            let near = near
-                .map(|near| format!("; did you mean `{near}`?"))
-                .unwrap_or_default();
+            let near = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
             return Err(format!(
                 "`{path}` is none of id, pool, role, labels.KEY and facts.PATH{near}"
             ));
         }
     };
-    if list
-        .split(',')
-        .any(|glob| glob.is_empty() || glob.contains('='))
-    {
+    if list.split(',').any(|glob| glob.is_empty() || glob.contains('=')) {
         return Err(format!(
             "`{word}` has an empty name or a second `=`; join two tests with `and` or `or`"
         ));
@@ -306,7 +283,5 @@ fn fact(keys: &str) -> Result<Subject, String> {
             format!("{}; {}", missing.message, missing.help.unwrap_or_default())
         })?;
     }
-    Ok(Subject::Fact(
-        path.iter().flat_map(|key| ["/", key]).collect(),
-    ))
+    Ok(Subject::Fact(path.iter().flat_map(|key| ["/", key]).collect()))
 }

@@ -90,19 +90,8 @@ impl From<Data> for Value {
             Data::Text(text) | Data::Decimal(text) => weight += text.len(),
             _ => {}
         }
-        let reads = if data == Data::Opaque {
-            Reads::PLACEHOLDER
-        } else {
-            Reads::NOTHING
-        };
-        Self {
-            data,
-            reads,
-            within,
-            weight,
-            depth,
-            set_at: None,
-        }
+        let reads = if data == Data::Opaque { Reads::PLACEHOLDER } else { Reads::NOTHING };
+        Self { data, reads, within, weight, depth, set_at: None }
     }
 }
 
@@ -148,11 +137,7 @@ impl From<&serde_json::Value> for Value {
 
 impl Value {
     pub fn table<'a>(entries: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
-        entries
-            .into_iter()
-            .map(|(key, value)| (key.into(), value))
-            .collect::<Table>()
-            .into()
+        entries.into_iter().map(|(key, value)| (key.into(), value)).collect::<Table>().into()
     }
 
     pub fn reading(mut self, reads: Reads) -> Self {
@@ -187,11 +172,16 @@ impl Value {
 
     fn hand_out(&self, item: &Self) -> Self {
         let set_at = item.set_at.clone().or_else(|| self.set_at.clone());
-        Self {
-            set_at,
-            ..item.clone()
+        Self { set_at, ..item.clone() }.reading(self.reads)
+    }
+
+    fn first_set_at(&self) -> Option<Arc<Span>> {
+        match &self.data {
+            Data::Table(table) if self.set_at.is_none() => {
+                table.values().find_map(Self::first_set_at)
+            }
+            _ => self.set_at.clone(),
         }
-        .reading(self.reads)
     }
 
     /// Keys, or positions, with their items.
@@ -202,21 +192,15 @@ impl Value {
                 table
                     .iter()
                     .map(|(key, item)| {
-                        let key = Self {
-                            set_at: item.set_at.clone(),
-                            ..Data::Text(key.clone()).into()
-                        };
+                        let key =
+                            Self { set_at: item.first_set_at(), ..Data::Text(key.clone()).into() };
                         entry(key, item)
                     })
                     .collect(),
             ),
-            Data::List(items) => Some(
-                items
-                    .iter()
-                    .enumerate()
-                    .map(|(at, item)| entry(at.into(), item))
-                    .collect(),
-            ),
+            Data::List(items) => {
+                Some(items.iter().enumerate().map(|(at, item)| entry(at.into(), item)).collect())
+            }
             _ => None,
         }
     }
@@ -289,10 +273,9 @@ impl Value {
             },
             Data::Text(text) => (**text).into(),
             Data::List(items) => items.iter().map(Self::shown).collect(),
-            Data::Table(table) => table
-                .iter()
-                .map(|(key, item)| (key.to_string(), item.shown()))
-                .collect(),
+            Data::Table(table) => {
+                table.iter().map(|(key, item)| (key.to_string(), item.shown())).collect()
+            }
         }
     }
 }

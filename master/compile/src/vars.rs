@@ -31,12 +31,9 @@ impl<'a> Var<'a> {
             *self = Self::default();
         }
         if let Self::Table(table) = self {
-            node.entries().iter().for_each(|entry| {
-                table
-                    .entry(&entry.key)
-                    .or_default()
-                    .lay(&entry.node, default)
-            });
+            node.entries()
+                .iter()
+                .for_each(|entry| table.entry(&entry.key).or_default().lay(&entry.node, default));
         }
     }
 

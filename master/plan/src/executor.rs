@@ -38,16 +38,11 @@ impl Executor<'_> {
     pub async fn execute(&self, plan: &Plan) -> Result<()> {
         let mut firewall = plan.firewall.clone();
         let mut resumed = Vec::new();
-        for steps in plan
-            .steps
-            .chunk_by(|a, b| discriminant(&a.action) == discriminant(&b.action))
+        for steps in plan.steps.chunk_by(|a, b| discriminant(&a.action) == discriminant(&b.action))
         {
             self.journal.intend(steps)?;
             let instances = || -> Vec<_> {
-                steps
-                    .iter()
-                    .filter_map(|step| instance_of(&step.action, &resumed))
-                    .collect()
+                steps.iter().filter_map(|step| instance_of(&step.action, &resumed)).collect()
             };
             match &steps[0].action {
                 Action::CreateFirewall { rules } => {
@@ -76,11 +71,7 @@ impl Executor<'_> {
         let mut ids: Vec<_> = steps
             .iter()
             .filter_map(|step| {
-                if let Action::Resume { launch, .. } = &step.action {
-                    Some(launch)
-                } else {
-                    None
-                }
+                if let Action::Resume { launch, .. } = &step.action { Some(launch) } else { None }
             })
             .collect();
         ids.dedup();
@@ -106,18 +97,12 @@ impl Executor<'_> {
             let ranges: Vec<_> = indexes.chunk_by(|a, b| a + 1 == *b).collect();
             for indexes in ranges.chunks(MOST_RANGES).map(<[_]>::concat) {
                 for indexes in indexes.chunks(LARGEST_LAUNCH) {
-                    let bootstrap = Bootstrap {
-                        token: Hash::random().to_string(),
-                        ..bootstrap.clone()
-                    };
+                    let bootstrap =
+                        Bootstrap { token: Hash::random().to_string(), ..bootstrap.clone() };
                     let request = self.provider.draft(pool, &bootstrap, firewall).await?;
                     let id = Hash::random().to_string()[..32].to_owned();
-                    let launch = Launch {
-                        id,
-                        pool: pool.to_owned(),
-                        indexes: indexes.to_vec(),
-                        request,
-                    };
+                    let launch =
+                        Launch { id, pool: pool.to_owned(), indexes: indexes.to_vec(), request };
                     self.journal.intend_launch(&launch, &bootstrap.token)?;
                     let made = self.call(&launch).await?.len();
                     ensure!(
@@ -133,10 +118,7 @@ impl Executor<'_> {
 
     async fn call(&self, launch: &Launch) -> Result<Vec<Instance>> {
         match self.provider.launch(launch).await {
-            Ok(instances) => self
-                .journal
-                .launched(&launch.id, &instances)
-                .map(|()| instances),
+            Ok(instances) => self.journal.launched(&launch.id, &instances).map(|()| instances),
             Err(LaunchError::Refused(error)) => {
                 // Its token may be bound all the same, so the next try has a new one.
                 self.journal.launched(&launch.id, &[])?;
@@ -156,17 +138,10 @@ fn instance_of(action: &Action, resumed: &[Instance]) -> Option<InstanceId> {
     match action {
         Action::Forget { instance, .. }
         | Action::Start { instance, .. }
-        | Action::Terminate {
-            instance: Some(instance),
-            ..
-        } => Some(instance.clone()),
-        Action::Terminate {
-            slot,
-            instance: None,
-        } => resumed
-            .iter()
-            .find(|it| it.slot == *slot)
-            .map(|it| it.id.clone()),
+        | Action::Terminate { instance: Some(instance), .. } => Some(instance.clone()),
+        Action::Terminate { slot, instance: None } => {
+            resumed.iter().find(|it| it.slot == *slot).map(|it| it.id.clone())
+        }
         _ => None,
     }
 }

@@ -112,10 +112,7 @@ pub struct Launch {
 
 impl Launch {
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
-        self.indexes.iter().map(|index| Slot {
-            pool: self.pool.clone(),
-            index: *index,
-        })
+        self.indexes.iter().map(|index| Slot { pool: self.pool.clone(), index: *index })
     }
 }
 

@@ -20,10 +20,8 @@ pub struct Remembered {
 }
 
 pub fn plan(desired: &Desired, observed: &Observed, memory: &Memory) -> Plan {
-    let mut plan = Plan {
-        firewall: observed.firewall.as_ref().map(|it| it.id.clone()),
-        ..Plan::default()
-    };
+    let mut plan =
+        Plan { firewall: observed.firewall.as_ref().map(|it| it.id.clone()), ..Plan::default() };
     let mut steps = Vec::from_iter(firewall_step(desired, observed));
     let mut add = |action, reason: String| steps.push(Step { action, reason });
     let size = |pool: &str| desired.pools.get(pool).map(|pool| pool.count);
@@ -49,51 +47,39 @@ pub fn plan(desired: &Desired, observed: &Observed, memory: &Memory) -> Plan {
         let twin = (!taken.insert(slot.clone()))
             .then(|| format!("{id} is a second instance for this node"));
         if let Some(reason) = why_unwanted(&slot).or(twin) {
-            add(
-                Action::Terminate {
-                    slot,
-                    instance: Some(id),
-                },
-                reason,
-            );
+            add(Action::Terminate { slot, instance: Some(id) }, reason);
             continue;
         }
         if instance.state == State::Stopped {
-            add(
-                Action::Start { slot, instance: id },
-                "it is stopped".to_owned(),
-            );
+            add(Action::Start { slot, instance: id }, "it is stopped".to_owned());
         }
         plan.kept.push(instance.clone());
     }
     for launch in &memory.unanswered {
-        // Some of its instances may be listed already, and have been seen to above.
+        // Those of its instances that are listed already have been seen to above.
+        let listed: HashSet<_> = instances
+            .iter()
+            .filter(|(it, _)| it.launch == launch.id)
+            .map(|(it, _)| &it.slot)
+            .collect();
         for slot in launch.slots() {
             add(
-                Action::Resume {
-                    launch: launch.id.clone(),
-                    slot: slot.clone(),
-                },
+                Action::Resume { launch: launch.id.clone(), slot: slot.clone() },
                 "its launch was interrupted".to_owned(),
             );
-            if let Some(reason) = why_unwanted(&slot).filter(|_| !taken.contains(&slot)) {
-                add(
-                    Action::Terminate {
-                        slot: slot.clone(),
-                        instance: None,
-                    },
-                    reason,
-                );
+            if listed.contains(&slot) {
+                continue;
             }
-            taken.insert(slot);
+            let twin = (!taken.insert(slot.clone()))
+                .then(|| "this node has an instance already".to_owned());
+            if let Some(reason) = why_unwanted(&slot).or(twin) {
+                add(Action::Terminate { slot, instance: None }, reason);
+            }
         }
     }
     for (pool, wanted) in &desired.pools {
         for slot in (1..=wanted.count)
-            .map(|index| Slot {
-                pool: pool.clone(),
-                index,
-            })
+            .map(|index| Slot { pool: pool.clone(), index })
             .filter(|slot| !taken.contains(slot))
         {
             let reason = lost
@@ -109,22 +95,17 @@ pub fn plan(desired: &Desired, observed: &Observed, memory: &Memory) -> Plan {
 
 /// Each instance with whether it is remembered. Those come first, and so win their slots.
 fn everything(observed: &Observed, memory: &Memory) -> Vec<(Instance, bool)> {
-    let listed: HashSet<_> = observed
-        .instances
-        .iter()
-        .map(|instance| &instance.id)
-        .collect();
+    let listed: HashSet<_> = observed.instances.iter().map(|instance| &instance.id).collect();
     let remembered: HashSet<_> = memory.instances.iter().map(|it| &it.instance.id).collect();
-    let unlisted = memory
-        .instances
-        .iter()
-        .filter(|it| !listed.contains(&it.instance.id))
-        .map(|it| match it.surely_there {
-            true => it.instance.clone(),
-            false => Instance {
-                state: State::Gone("it is no longer listed".to_owned()),
-                ..it.instance.clone()
-            },
+    let unlisted =
+        memory.instances.iter().filter(|it| !listed.contains(&it.instance.id)).map(|it| {
+            match it.surely_there {
+                true => it.instance.clone(),
+                false => Instance {
+                    state: State::Gone("it is no longer listed".to_owned()),
+                    ..it.instance.clone()
+                },
+            }
         });
     let all = observed.instances.iter().cloned().chain(unlisted);
     let mut all: Vec<_> = all
@@ -144,48 +125,31 @@ fn firewall_step(desired: &Desired, observed: &Observed) -> Option<Step> {
     };
     let (action, reason) = match (&desired.firewall, &observed.firewall) {
         (None, None) => return None,
-        (None, Some(found)) => (
-            Action::DeleteFirewall {
-                id: found.id.clone(),
-            },
-            "no node needs it".to_owned(),
-        ),
+        (None, Some(found)) => {
+            (Action::DeleteFirewall { id: found.id.clone() }, "no node needs it".to_owned())
+        }
         (Some(rules), None) => (
-            Action::CreateFirewall {
-                rules: rules.clone(),
-            },
+            Action::CreateFirewall { rules: rules.clone() },
             list("allows", rules.iter().collect()).unwrap_or_default(),
         ),
         (Some(rules), Some(found)) => {
-            let allow: BTreeSet<_> = rules
-                .iter()
-                .filter(|rule| !found.rules.contains_key(rule))
-                .cloned()
-                .collect();
+            let allow: BTreeSet<_> =
+                rules.iter().filter(|rule| !found.rules.contains_key(rule)).cloned().collect();
             let (extra, revoke): (Vec<_>, Vec<_>) = found
                 .rules
                 .iter()
                 .filter(|(rule, _)| !rules.contains(rule))
                 .map(|(rule, id)| (rule, id.clone()))
                 .unzip();
-            let reasons: Vec<_> = [
-                list("allow", allow.iter().collect()),
-                list("stop allowing", extra),
-            ]
-            .into_iter()
-            .flatten()
-            .collect();
+            let reasons: Vec<_> =
+                [list("allow", allow.iter().collect()), list("stop allowing", extra)]
+                    .into_iter()
+                    .flatten()
+                    .collect();
             if reasons.is_empty() {
                 return None;
             }
-            (
-                Action::UpdateFirewall {
-                    id: found.id.clone(),
-                    allow,
-                    revoke,
-                },
-                reasons.join("; "),
-            )
+            (Action::UpdateFirewall { id: found.id.clone(), allow, revoke }, reasons.join("; "))
         }
     };
     Some(Step { action, reason })
@@ -195,16 +159,11 @@ fn firewall_step(desired: &Desired, observed: &Observed) -> Option<Step> {
 fn shape_notes(desired: &Desired, kept: &[Instance]) -> Vec<String> {
     let mut counts = BTreeMap::new();
     for instance in kept {
-        for (key, wanted) in desired
-            .pools
-            .get(&instance.slot.pool)
-            .into_iter()
-            .flat_map(|pool| &pool.shape)
+        for (key, wanted) in
+            desired.pools.get(&instance.slot.pool).into_iter().flat_map(|pool| &pool.shape)
         {
             if let Some(found) = instance.shape.get(key).filter(|found| *found != wanted) {
-                *counts
-                    .entry((&instance.slot.pool, key, found, wanted))
-                    .or_insert(0) += 1;
+                *counts.entry((&instance.slot.pool, key, found, wanted)).or_insert(0) += 1;
             }
         }
     }

@@ -17,9 +17,8 @@ async fn on_nodes<T: DeserializeOwned>(
     target: &Target,
     request: Request,
 ) -> Result<JobReport<T>> {
-    let report: JobReport<T> = Client::of_running(workspace)
-        .follow(request, |event| show::note_only(&event))
-        .await?;
+    let report: JobReport<T> =
+        Client::of_running(workspace).follow(request, |event| show::note_only(&event)).await?;
     if report.nodes.is_empty() {
         show::no_match(target);
     }
@@ -32,15 +31,8 @@ pub async fn ping(
     timeout: Period,
     printer: Printer,
 ) -> Result<Exit> {
-    let report: JobReport<Output> = on_nodes(
-        workspace,
-        &target,
-        Request::Ping {
-            target: target.clone(),
-            timeout,
-        },
-    )
-    .await?;
+    let report: JobReport<Output> =
+        on_nodes(workspace, &target, Request::Ping { target: target.clone(), timeout }).await?;
     printer.answer(&report, show::outputs_of_nodes);
     Ok(Exit::of(report.ok))
 }
@@ -52,22 +44,13 @@ pub async fn run(
     mut words: Vec<String>,
     printer: Printer,
 ) -> Result<Exit> {
-    let command = if words.len() == 1 {
-        Command::Shell(words.remove(0))
-    } else {
-        Command::Exec(words)
-    };
-    ensure!(
-        !command.to_string().trim().is_empty(),
-        Usage("the command is empty".to_owned())
-    );
+    let command =
+        if words.len() == 1 { Command::Shell(words.remove(0)) } else { Command::Exec(words) };
+    ensure!(!command.to_string().trim().is_empty(), Usage("the command is empty".to_owned()));
     let report: JobReport<Output> = on_nodes(
         workspace,
         &target,
-        Request::Run {
-            target: target.clone(),
-            run: Run { command, timeout },
-        },
+        Request::Run { target: target.clone(), run: Run { command, timeout } },
     )
     .await?;
     printer.answer(&report, show::outputs_of_nodes);
@@ -80,20 +63,10 @@ pub async fn facts(
     path: Option<String>,
     printer: Printer,
 ) -> Result<Exit> {
-    let report: JobReport<Gathered> = on_nodes(
-        workspace,
-        &target,
-        Request::Facts {
-            target: target.clone(),
-        },
-    )
-    .await?;
+    let report: JobReport<Gathered> =
+        on_nodes(workspace, &target, Request::Facts { target: target.clone() }).await?;
     printer.answer(&report, |report| {
-        show::facts(
-            report,
-            path.as_deref()
-                .map(|path| path.trim_start_matches("facts.")),
-        )
+        show::facts(report, path.as_deref().map(|path| path.trim_start_matches("facts.")))
     });
     Ok(Exit::of(report.ok))
 }

@@ -54,10 +54,7 @@ async fn once(workspace: &Workspace, arguments: &Apply, printer: Printer) -> Res
 
 pub fn conclude(report: &JobReport<Applied>, arguments: &Apply, printer: Printer) -> Exit {
     printer.answer(report, |report| show::applied(report, arguments.dry_run));
-    let mut resources = report
-        .nodes
-        .values()
-        .flat_map(|node| &node.details.resources);
+    let mut resources = report.nodes.values().flat_map(|node| &node.details.resources);
     let pending =
         resources.any(|resource| matches!(resource.status, Outcome::Changed | Outcome::Unknown));
     if report.ok && pending && arguments.exit_code {
@@ -80,9 +77,7 @@ async fn watch(workspace: &Workspace, arguments: &Apply, printer: Printer) -> Re
     watcher.watch(&workspace.folder, RecursiveMode::NonRecursive)?;
     loop {
         // It may not exist yet, or may have been replaced.
-        watcher
-            .watch(&workspace.folder.join(STATES), RecursiveMode::Recursive)
-            .ok();
+        watcher.watch(&workspace.folder.join(STATES), RecursiveMode::Recursive).ok();
         let round = async {
             if let Err(error) = once(workspace, arguments, printer).await {
                 printer.failure(error.into());

@@ -16,11 +16,7 @@ facts.os.family=debian), joined by `and`, `or`, `not` and brackets.";
 
 /// Makes machines, configures them, and keeps them that way.
 #[derive(Parser)]
-#[command(
-    name = "saltern",
-    version,
-    after_help = "Example:\n  saltern init && saltern up"
-)]
+#[command(name = "saltern", version, after_help = "Example:\n  saltern init && saltern up")]
 pub struct Arguments {
     /// The project's folder [default: the current one]
     #[arg(short = 'C', global = true, value_name = "DIR", display_order = 100)]

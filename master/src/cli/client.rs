@@ -29,10 +29,7 @@ fn dial(workspace: &Workspace) -> Result<Option<UnixStream>> {
     match control::at_socket(&workspace.data_dir, std::os::unix::net::UnixStream::connect) {
         Err(error) if matches!(error.kind(), NotFound | ConnectionRefused) => Ok(None),
         Err(error) => Err(error).with_context(|| {
-            format!(
-                "cannot reach the master in {}",
-                workspace.data_dir.display()
-            )
+            format!("cannot reach the master in {}", workspace.data_dir.display())
         }),
         Ok(stream) => {
             stream.set_nonblocking(true)?;
@@ -44,20 +41,14 @@ fn dial(workspace: &Workspace) -> Result<Option<UnixStream>> {
 impl<'a> Client<'a> {
     /// For commands that need nodes. They fail, and say why, if no master is running.
     pub fn of_running(workspace: &'a Workspace) -> Self {
-        Self {
-            workspace,
-            stand_in: None,
-        }
+        Self { workspace, stand_in: None }
     }
 
     pub async fn of_any(workspace: &'a Workspace) -> Result<Self> {
         let deadline = Instant::now() + PATIENCE;
         while dial(workspace)?.is_none() {
             if let Some(master) = Master::open(workspace.make_data_dir()?)? {
-                return Ok(Self {
-                    workspace,
-                    stand_in: Some(master),
-                });
+                return Ok(Self { workspace, stand_in: Some(master) });
             }
             ensure!(
                 Instant::now() < deadline,
@@ -71,11 +62,7 @@ impl<'a> Client<'a> {
 
     /// Lets go of the master's data, if this process has it open.
     pub async fn close(self) {
-        while self
-            .stand_in
-            .as_ref()
-            .is_some_and(|master| Arc::strong_count(master) > 1)
-        {
+        while self.stand_in.as_ref().is_some_and(|master| Arc::strong_count(master) > 1) {
             tokio::task::yield_now().await;
         }
     }
@@ -99,8 +86,7 @@ impl<'a> Client<'a> {
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        self.exchange(request, None, &mut |event| super::show::note_only(&event))
-            .await
+        self.exchange(request, None, &mut |event| super::show::note_only(&event)).await
     }
 
     pub async fn follow<T: DeserializeOwned>(
@@ -122,20 +108,10 @@ impl<'a> Client<'a> {
     /// Makes the project's files a revision of the master's.
     pub async fn upload(&self, snapshot: &Snapshot) -> Result<Hash> {
         let files = snapshot.0.iter().map(|(path, file)| {
-            (
-                path.clone(),
-                RevisionFile {
-                    content: file.content,
-                    executable: file.executable,
-                },
-            )
+            (path.clone(), RevisionFile { content: file.content, executable: file.executable })
         });
-        let revision = Revision {
-            stack: self.workspace.stack.clone(),
-            files: files.collect(),
-        };
-        self.exchange(Request::Upload(revision), Some(snapshot), &mut drop)
-            .await
+        let revision = Revision { stack: self.workspace.stack.clone(), files: files.collect() };
+        self.exchange(Request::Upload(revision), Some(snapshot), &mut drop).await
     }
 
     async fn exchange<T: DeserializeOwned>(

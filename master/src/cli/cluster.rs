@@ -15,17 +15,10 @@ pub async fn plan(workspace: &Workspace, exit_code: bool, printer: Printer) -> R
     let snapshot = workspace.snapshot()?;
     show::warnings(&workspace.checked(&snapshot)?.1);
     let client = Client::of_any(workspace).await?;
-    let plan: PlanReport = client
-        .ask(Request::Plan {
-            revision: client.upload(&snapshot).await?,
-        })
-        .await?;
+    let plan: PlanReport =
+        client.ask(Request::Plan { revision: client.upload(&snapshot).await? }).await?;
     printer.answer(&plan, show::plan);
-    Ok(if exit_code && !plan.actions.is_empty() {
-        Exit::ChangesPending
-    } else {
-        Exit::Success
-    })
+    Ok(if exit_code && !plan.actions.is_empty() { Exit::ChangesPending } else { Exit::Success })
 }
 
 pub async fn up(
@@ -53,13 +46,7 @@ pub async fn up(
     };
     let mut progress = Progress::new(false);
     let report: UpReport = client
-        .follow(
-            Request::Up {
-                revision,
-                approved: plan.steps,
-            },
-            |event| progress.show(event),
-        )
+        .follow(Request::Up { revision, approved: plan.steps }, |event| progress.show(event))
         .await?;
     let took = progress.finish();
     printer.answer(&report, |report| show::up(report, &plan.cluster, took));
@@ -105,16 +92,12 @@ pub async fn down(workspace: &Workspace, yes: bool, printer: Printer) -> Result<
         Ok(snapshot) => Some(client.upload(snapshot).await?),
         Err(_) => None,
     };
-    let plan = match (
-        client
-            .ask::<Option<PlanReport>>(Request::PlanDown { revision })
-            .await?,
-        usable,
-    ) {
-        (Some(plan), _) => plan,
-        (None, Err(problems)) => bail!(problems),
-        (None, Ok(_)) => PlanReport::default(),
-    };
+    let plan =
+        match (client.ask::<Option<PlanReport>>(Request::PlanDown { revision }).await?, usable) {
+            (Some(plan), _) => plan,
+            (None, Err(problems)) => bail!(problems),
+            (None, Ok(_)) => PlanReport::default(),
+        };
     if !plan.actions.is_empty() {
         printer.aside(&show::plan(&plan));
         if !yes {
@@ -123,25 +106,13 @@ pub async fn down(workspace: &Workspace, yes: bool, printer: Printer) -> Result<
     }
     let mut progress = Progress::new(false);
     let () = client
-        .follow(
-            Request::Down {
-                revision,
-                approved: plan.steps,
-            },
-            |event| progress.show(event),
-        )
+        .follow(Request::Down { revision, approved: plan.steps }, |event| progress.show(event))
         .await?;
     progress.finish();
 
-    let (info, keys): (Info, KeyList) = (
-        client.ask(Request::Info).await?,
-        client.ask(Request::Keys).await?,
-    );
-    let others = keys
-        .keys
-        .iter()
-        .filter(|key| key.state == KeyState::Accepted)
-        .count();
+    let (info, keys): (Info, KeyList) =
+        (client.ask(Request::Info).await?, client.ask(Request::Keys).await?);
+    let others = keys.keys.iter().filter(|key| key.state == KeyState::Accepted).count();
     if info.background && others == 0 {
         master::shut_down(workspace).await?;
     }

@@ -31,15 +31,8 @@ impl FromStr for Assignment {
             Value::Float(_) | Value::Datetime(_) => false,
             _ => parsed.to_string().trim() == value,
         };
-        let value = value
-            .parse()
-            .ok()
-            .filter(keeps_its_bytes)
-            .unwrap_or_else(|| value.into());
-        Ok(Self {
-            keys: keys.iter().map(|key| key.get().to_owned()).collect(),
-            value,
-        })
+        let value = value.parse().ok().filter(keeps_its_bytes).unwrap_or_else(|| value.into());
+        Ok(Self { keys: keys.iter().map(|key| key.get().to_owned()).collect(), value })
     }
 }
 
@@ -52,10 +45,9 @@ impl Assignment {
                 Value::Boolean(flag) => (*flag.value()).into(),
                 Value::Float(_) | Value::Datetime(_) => value.to_string().trim().into(),
                 Value::Array(items) => items.iter().map(convert).collect(),
-                Value::InlineTable(table) => table
-                    .iter()
-                    .map(|(key, item)| (key.to_owned(), convert(item)))
-                    .collect(),
+                Value::InlineTable(table) => {
+                    table.iter().map(|(key, item)| (key.to_owned(), convert(item))).collect()
+                }
             }
         }
         convert(&self.value)
@@ -74,25 +66,17 @@ impl Editable {
         let read = || {
             let original = String::from_utf8(durable::read(&path)?.unwrap_or_default())?;
             anyhow::Ok((
-                original
-                    .trim_start_matches('\u{feff}')
-                    .replace("\r\n", "\n")
-                    .parse()?,
+                original.trim_start_matches('\u{feff}').replace("\r\n", "\n").parse()?,
                 original,
             ))
         };
         let (document, original) =
             read().with_context(|| Usage(format!("cannot edit {}", path.display())))?;
-        Ok(Self {
-            path,
-            original,
-            document,
-        })
+        Ok(Self { path, original, document })
     }
 
     pub fn get(&self, keys: &[&str]) -> Option<&Item> {
-        keys.iter()
-            .try_fold(self.document.as_item(), |item, key| item.get(key))
+        keys.iter().try_fold(self.document.as_item(), |item, key| item.get(key))
     }
 
     /// New tables get a header at the top two levels of `headed`, and dotted keys below.
@@ -126,16 +110,8 @@ impl Editable {
     }
 
     pub fn text(&self) -> String {
-        let mark = if self.original.starts_with('\u{feff}') {
-            "\u{feff}"
-        } else {
-            ""
-        };
-        let ending = if self.original.contains("\r\n") {
-            "\r\n"
-        } else {
-            "\n"
-        };
+        let mark = if self.original.starts_with('\u{feff}') { "\u{feff}" } else { "" };
+        let ending = if self.original.contains("\r\n") { "\r\n" } else { "\n" };
         format!("{mark}{}", self.document).replace('\n', ending)
     }
 

@@ -32,10 +32,7 @@ pub fn init(folder: &Path, kind: ProjectKind, printer: Printer) -> Result<Exit> 
     for path in files.iter().map(|file| folder.join(file.path())) {
         ensure!(
             path.symlink_metadata().is_err(),
-            Usage(format!(
-                "{} exists already, so nothing was written",
-                path.display()
-            ))
+            Usage(format!("{} exists already, so nothing was written", path.display()))
         );
     }
     for file in &files {
@@ -50,10 +47,7 @@ pub fn init(folder: &Path, kind: ProjectKind, printer: Printer) -> Result<Exit> 
         cluster.set(&["name"], name.into(), 0)?;
         cluster.save()?;
     }
-    let written: Vec<_> = files
-        .iter()
-        .map(|file| file.path().display().to_string())
-        .collect();
+    let written: Vec<_> = files.iter().map(|file| file.path().display().to_string()).collect();
     printer.answer(&json!({"ok": true, "files": written}), |_| {
         format!(
             "Wrote {}.\nNext, `saltern plan` shows the cluster and `saltern up` makes it.",
@@ -66,9 +60,7 @@ pub fn init(folder: &Path, kind: ProjectKind, printer: Printer) -> Result<Exit> 
 /// The folder's name, as far as a cluster's name allows.
 fn name_for(folder: &Path) -> Option<String> {
     let name = folder.file_name()?.to_string_lossy().to_lowercase();
-    let words: Vec<_> = name
-        .split(|c: char| !c.is_ascii_alphanumeric())
-        .filter(|word| !word.is_empty())
-        .collect();
+    let words: Vec<_> =
+        name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     Some(words.join("-").chars().take(48).collect::<String>()).filter(|name| !name.is_empty())
 }

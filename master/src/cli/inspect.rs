@@ -17,39 +17,26 @@ use crate::providers;
 
 pub fn check(workspace: &Workspace, printer: Printer) -> Result<Exit> {
     let snapshot = workspace.snapshot()?;
-    let mut problems = workspace
-        .checked(&snapshot)
-        .map_or_else(|problems| problems, |(_, warnings)| warnings);
+    let mut problems =
+        workspace.checked(&snapshot).map_or_else(|problems| problems, |(_, warnings)| warnings);
     problems.merge(workspace.project(&snapshot)?.check_unassigned());
     let warnings = problems.clone().unless_errors(problems)?;
     show::warnings(&warnings);
-    printer.answer(
-        &json!({"ok": true, "errors": [], "warnings": warnings}),
-        |_| "The project is valid.".to_owned(),
-    );
+    printer.answer(&json!({"ok": true, "errors": [], "warnings": warnings}), |_| {
+        "The project is valid.".to_owned()
+    });
     Ok(Exit::Success)
 }
 
 pub async fn status(workspace: &Workspace, refresh: bool, printer: Printer) -> Result<Exit> {
-    let client = if refresh {
-        Client::of_running(workspace)
-    } else {
-        Client::of_any(workspace).await?
-    };
-    printer.answer(
-        &client
-            .ask::<StatusReport>(Request::Status { refresh })
-            .await?,
-        show::status,
-    );
+    let client =
+        if refresh { Client::of_running(workspace) } else { Client::of_any(workspace).await? };
+    printer.answer(&client.ask::<StatusReport>(Request::Status { refresh }).await?, show::status);
     Ok(Exit::Success)
 }
 
 pub async fn output(workspace: &Workspace, name: Option<String>, printer: Printer) -> Result<Exit> {
-    let outputs: Outputs = Client::of_any(workspace)
-        .await?
-        .ask(Request::Outputs)
-        .await?;
+    let outputs: Outputs = Client::of_any(workspace).await?.ask(Request::Outputs).await?;
     let Some(name) = name else {
         printer.answer(&outputs, show::outputs);
         return Ok(Exit::Success);
@@ -86,9 +73,7 @@ pub async fn variables(workspace: &Workspace, node: NodeId, printer: Printer) ->
 pub async fn render(workspace: &Workspace, node: NodeId, printer: Printer) -> Result<Exit> {
     let resources: Vec<Json> =
         about(workspace, |revision| Request::Render { revision, node }).await?;
-    printer.answer(&json!({"resources": resources}), |_| {
-        show::catalog(&resources)
-    });
+    printer.answer(&json!({"resources": resources}), |_| show::catalog(&resources));
     Ok(Exit::Success)
 }
 

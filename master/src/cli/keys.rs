@@ -25,32 +25,19 @@ pub async fn key(workspace: &Workspace, command: KeyCommand, printer: Printer) -
         }
         KeyCommand::Fingerprint => {
             let Info { fingerprint, .. } = client.ask(Request::Info).await?;
-            printer.answer(&json!({"fingerprint": fingerprint}), |_| {
-                fingerprint.to_string()
-            });
+            printer.answer(&json!({"fingerprint": fingerprint}), |_| fingerprint.to_string());
             return Ok(Exit::Success);
         }
     };
-    let keys = choose(
-        &client.ask::<KeyList>(Request::Keys).await?.keys,
-        change,
-        &choice,
-    )?;
+    let keys = choose(&client.ask::<KeyList>(Request::Keys).await?.keys, change, &choice)?;
     if !choice.yes && choice.fingerprint.is_none() && choice.globs.iter().any(|glob| is_glob(glob))
     {
         printer.aside(&show::keys(&keys));
-        show::confirm(&format!(
-            "Really {} {}?",
-            word(change),
-            show::count(keys.len(), "key")
-        ))?;
+        show::confirm(&format!("Really {} {}?", word(change), show::count(keys.len(), "key")))?;
     }
     // By fingerprint, so that a key that arrived meanwhile is not among them.
     let changed: KeyList = client
-        .ask(Request::ChangeKeys {
-            change,
-            keys: keys.iter().map(|key| key.fingerprint).collect(),
-        })
+        .ask(Request::ChangeKeys { change, keys: keys.iter().map(|key| key.fingerprint).collect() })
         .await?;
     let done = match change {
         KeyChange::Accept => "accepted",
@@ -70,10 +57,7 @@ fn is_glob(text: &str) -> bool {
 
 /// A glob accepts or rejects only what is pending. An ID that is spelt out can also undo a decision.
 fn choose(all: &[Key], change: KeyChange, choice: &KeyChoice) -> Result<Vec<Key>> {
-    let prefix = choice
-        .fingerprint
-        .as_ref()
-        .map(|prefix| prefix.trim().to_lowercase());
+    let prefix = choice.fingerprint.as_ref().map(|prefix| prefix.trim().to_lowercase());
     ensure!(
         prefix.as_ref().is_none_or(|prefix| prefix.len() >= 12),
         Usage("give twelve or more digits of the fingerprint".to_owned())
@@ -81,18 +65,10 @@ fn choose(all: &[Key], change: KeyChange, choice: &KeyChoice) -> Result<Vec<Key>
     let mut chosen = std::collections::BTreeMap::new();
     for text in &choice.globs {
         let glob = WildMatch::new(text.trim());
-        let mut keys: Vec<_> = all
-            .iter()
-            .filter(|key| glob.matches(key.id.as_str()))
-            .collect();
-        ensure!(
-            !keys.is_empty(),
-            "no key matches `{text}`; `saltern key list` shows them"
-        );
+        let mut keys: Vec<_> = all.iter().filter(|key| glob.matches(key.id.as_str())).collect();
+        ensure!(!keys.is_empty(), "no key matches `{text}`; `saltern key list` shows them");
         keys.retain(|key| {
-            prefix
-                .iter()
-                .all(|prefix| key.fingerprint.to_string().starts_with(prefix))
+            prefix.iter().all(|prefix| key.fingerprint.to_string().starts_with(prefix))
         });
         ensure!(!keys.is_empty(), "no key of `{text}` has that fingerprint");
         if change != KeyChange::Delete
@@ -103,10 +79,7 @@ fn choose(all: &[Key], change: KeyChange, choice: &KeyChoice) -> Result<Vec<Key>
         if keys.is_empty() {
             bail!("no pending key matches `{text}`");
         }
-        chosen.extend(
-            keys.into_iter()
-                .map(|key| ((&key.id, key.fingerprint), key.clone())),
-        );
+        chosen.extend(keys.into_iter().map(|key| ((&key.id, key.fingerprint), key.clone())));
     }
     Ok(chosen.into_values().collect())
 }

@@ -21,11 +21,7 @@ struct AtHand(HashMap<Hash, Origin>);
 impl Source for AtHand {
     fn fetch(&self, hashes: &[Hash], spool: &mut Spool) -> Result<()> {
         for &hash in hashes {
-            let blob = match self
-                .0
-                .get(&hash)
-                .context("the catalog does not name that content")?
-            {
+            let blob = match self.0.get(&hash).context("the catalog does not name that content")? {
                 Origin::AtHand(blob) => Ok(blob.clone()),
                 Origin::Url(url) => content::download(url, hash, spool.folder()?)
                     .and_then(|file| Ok(Blob::File(file.keep()?.1))),
@@ -37,9 +33,8 @@ impl Source for AtHand {
 }
 
 fn default_data_dir() -> Result<PathBuf> {
-    let state = std::env::var_os("XDG_STATE_HOME")
-        .filter(|folder| !folder.is_empty())
-        .map(PathBuf::from);
+    let state =
+        std::env::var_os("XDG_STATE_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
     let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
     Ok(state
         .context("there is no home folder to keep records in; name one with --data-dir")?
@@ -48,34 +43,17 @@ fn default_data_dir() -> Result<PathBuf> {
 
 pub async fn apply(folder: &Path, arguments: Apply, printer: Printer) -> Result<Exit> {
     let file = folder.join(arguments.local.as_ref().context("no file was named")?);
-    let data_dir = std::path::absolute(
-        arguments
-            .data_dir
-            .clone()
-            .map_or_else(default_data_dir, Ok)?,
-    )?;
-    let host = Host {
-        data_dir,
-        sandbox: None,
-    };
-    let settings: Vec<_> = arguments
-        .var
-        .iter()
-        .map(|it| (it.keys.clone(), it.as_json()))
-        .collect();
+    let data_dir =
+        std::path::absolute(arguments.data_dir.clone().map_or_else(default_data_dir, Ok)?)?;
+    let host = Host { data_dir, sandbox: None };
+    let settings: Vec<_> = arguments.var.iter().map(|it| (it.keys.clone(), it.as_json())).collect();
     let (Compiled { catalog, contents }, warnings) =
         Project::compile_local(&file, &facts::gather(&host)?, &settings)?;
     show::warnings(&warnings);
 
     let node: NodeId = "local".parse().map_err(anyhow::Error::msg)?;
-    let (phase, id) = (
-        if arguments.dry_run {
-            Phase::Preview
-        } else {
-            Phase::Commit
-        },
-        node.clone(),
-    );
+    let (phase, id) =
+        (if arguments.dry_run { Phase::Preview } else { Phase::Commit }, node.clone());
     let run = move || {
         let progress = std::cell::RefCell::new(Progress::new(true));
         let working = |detail| Event::Stage {
@@ -86,14 +64,13 @@ pub async fn apply(folder: &Path, arguments: Apply, printer: Printer) -> Result<
         let reports =
             Engine::new(host).run(&catalog, phase, &AtHand(contents), &|event| match event {
                 _ if phase == Phase::Preview => {}
-                wire::Progress::Queued => progress
-                    .borrow_mut()
-                    .show(working("queued behind another apply".to_owned())),
+                wire::Progress::Queued => {
+                    progress.borrow_mut().show(working("queued behind another apply".to_owned()))
+                }
                 wire::Progress::Working(what) => progress.borrow_mut().show(working(what)),
-                wire::Progress::Resource(report) => progress.borrow_mut().show(Event::Resource {
-                    node: id.clone(),
-                    report,
-                }),
+                wire::Progress::Resource(report) => {
+                    progress.borrow_mut().show(Event::Resource { node: id.clone(), report })
+                }
             });
         progress.into_inner().finish();
         reports

@@ -26,10 +26,7 @@ pub async fn serve(workspace: &Workspace, background: bool) -> Result<Exit> {
     if background {
         nix::unistd::setsid()?;
     }
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .init();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let ready = |info: &Info| {
         if background {
             // Whoever started this reads both streams until they are closed.
@@ -39,14 +36,8 @@ pub async fn serve(workspace: &Workspace, background: bool) -> Result<Exit> {
             nix::unistd::dup2_stdout(&log)?;
             nix::unistd::dup2_stderr(&log)?;
         }
-        let address = info
-            .address
-            .map(|address| address.to_string())
-            .unwrap_or_default();
-        tracing::info!(
-            "listening on {address}; minions pin the fingerprint {}",
-            info.fingerprint
-        );
+        let address = info.address.map(|address| address.to_string()).unwrap_or_default();
+        tracing::info!("listening on {address}; minions pin the fingerprint {}", info.fingerprint);
         Ok(())
     };
     master.clone().serve(listen, background, ready).await?;
@@ -86,18 +77,12 @@ pub async fn ensure_running(workspace: &Workspace, listen: Listen) -> Result<boo
         .stderr(Stdio::piped())
         .spawn()
         .context("cannot start the master")?;
-    let (stdout, stderr) = child
-        .stdout
-        .take()
-        .zip(child.stderr.take())
-        .context("the master has no output")?;
+    let (stdout, stderr) =
+        child.stdout.take().zip(child.stderr.take()).context("the master has no output")?;
     let complaint = std::io::read_to_string(stderr)?;
     // Another `up` may have got there first.
     if std::io::read_to_string(stdout)? != READY && !Client::is_running(workspace)? {
-        bail!(
-            "the master did not start: {}",
-            complaint.trim().trim_start_matches("error: ")
-        );
+        bail!("the master did not start: {}", complaint.trim().trim_start_matches("error: "));
     }
     Ok(!was_running)
 }
@@ -114,14 +99,7 @@ pub async fn stop(workspace: &Workspace, printer: Printer) -> Result<Exit> {
     if was_running {
         shut_down(workspace).await?;
     }
-    let said = if was_running {
-        "The master has stopped."
-    } else {
-        "No master is running."
-    };
-    printer.answer(
-        &serde_json::json!({"ok": true, "stopped": was_running}),
-        |_| said.to_owned(),
-    );
+    let said = if was_running { "The master has stopped." } else { "No master is running." };
+    printer.answer(&serde_json::json!({"ok": true, "stopped": was_running}), |_| said.to_owned());
     Ok(Exit::Success)
 }

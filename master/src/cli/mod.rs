@@ -43,9 +43,7 @@ impl Exit {
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let printer = Printer {
-        json: arguments.json,
-    };
+    let printer = Printer { json: arguments.json };
     let exit =
         start(arguments, printer).unwrap_or_else(|error| printer.failure(Failure::from(error)));
     ExitCode::from(exit as u8)
@@ -63,12 +61,7 @@ fn start(arguments: Arguments, printer: Printer) -> Result<Exit> {
 }
 
 async fn run(
-    Arguments {
-        folder,
-        stack,
-        command,
-        ..
-    }: Arguments,
+    Arguments { folder, stack, command, .. }: Arguments,
     printer: Printer,
 ) -> Result<Exit> {
     let folder = folder.unwrap_or_default();
@@ -94,11 +87,9 @@ async fn run(
         Command::Ping { target, timeout } => {
             adhoc::ping(&workspace()?, target, timeout, printer).await
         }
-        Command::Run {
-            target,
-            timeout,
-            command,
-        } => adhoc::run(&workspace()?, target, timeout, command, printer).await,
+        Command::Run { target, timeout, command } => {
+            adhoc::run(&workspace()?, target, timeout, command, printer).await
+        }
         Command::Facts { target, path } => adhoc::facts(&workspace()?, target, path, printer).await,
         Command::Key(command) => keys::key(&workspace()?, command, printer).await,
         Command::Secret(command) => secrets::secret(&workspace()?, command, printer),

@@ -33,12 +33,7 @@ pub fn secret(workspace: &Workspace, command: SecretCommand, printer: Printer) -
             printer.answer(&json!({"recipient": recipient}), |_| recipient.clone());
             return Ok(Exit::Success);
         }
-        SecretCommand::Set {
-            name,
-            roles,
-            pools,
-            nodes,
-        } => {
+        SecretCommand::Set { name, roles, pools, nodes } => {
             saltern_common::names::word(&name, "name for a secret", "-", 100).map_err(Usage)?;
             let scope = [("roles", roles), ("pools", pools), ("nodes", nodes)];
             let has_scope = scope.iter().any(|(_, globs)| !globs.is_empty());
@@ -71,22 +66,13 @@ pub fn secret(workspace: &Workspace, command: SecretCommand, printer: Printer) -
                 .map(|near| format!("; did you mean `{near}`?"));
             ensure!(
                 secrets.secret.contains_key(&name),
-                Usage(format!(
-                    "there is no secret `{name}`{}",
-                    near.unwrap_or_default()
-                ))
+                Usage(format!("there is no secret `{name}`{}", near.unwrap_or_default()))
             );
             remove(&mut file, &["secret"], &name);
             format!("Removed {name} from {name_of_file}.")
         }
         SecretCommand::Rekey { add, remove } => {
-            rekey(
-                &mut file,
-                secrets,
-                &add,
-                &remove,
-                &SecretKey::open(&workspace.data_dir)?,
-            )?;
+            rekey(&mut file, secrets, &add, &remove, &SecretKey::open(&workspace.data_dir)?)?;
             let caution = if remove.is_empty() {
                 ""
             } else {
@@ -102,21 +88,13 @@ pub fn secret(workspace: &Workspace, command: SecretCommand, printer: Printer) -
 
 fn list(secrets: &Secrets, printer: Printer) {
     let scopes = secrets.secret.iter().map(|(name, it)| {
-        (
-            name.clone(),
-            json!({"roles": it.roles, "pools": it.pools, "nodes": it.nodes}),
-        )
+        (name.clone(), json!({"roles": it.roles, "pools": it.pools, "nodes": it.nodes}))
     });
     printer.answer(
         &json!({"recipients": secrets.recipients, "secrets": serde_json::Map::from_iter(scopes)}),
         |_| {
             let rows = secrets.secret.iter().map(|(name, it)| {
-                [
-                    name.clone(),
-                    it.roles.join(","),
-                    it.pools.join(","),
-                    it.nodes.join(","),
-                ]
+                [name.clone(), it.roles.join(","), it.pools.join(","), it.nodes.join(",")]
             });
             if secrets.secret.is_empty() {
                 "There are no secrets.".to_owned()
@@ -138,9 +116,7 @@ fn read_value(name: &str) -> Result<String> {
         std::io::stdin()
             .take(LARGEST + 1)
             .read_to_string(&mut text)
-            .context(Usage(
-                "a secret is UTF-8 text; give other data in base64".to_owned(),
-            ))?;
+            .context(Usage("a secret is UTF-8 text; give other data in base64".to_owned()))?;
     }
     // The line end that `echo` or an editor adds to a password is not part of it.
     let text = match text.lines().collect::<Vec<_>>()[..] {
@@ -149,30 +125,20 @@ fn read_value(name: &str) -> Result<String> {
     };
     ensure!(
         !text.is_empty() && text.len() as u64 <= LARGEST,
-        Usage(format!(
-            "a secret has 1 to {LARGEST} bytes, from standard input"
-        ))
+        Usage(format!("a secret has 1 to {LARGEST} bytes, from standard input"))
     );
     Ok(text)
 }
 
 fn put(file: &mut Editable, recipients: &[String], name: &str, text: &str) -> Result<()> {
     let encrypted = cipher::encrypt(recipients, text).map_err(|why| Usage(format!("{why:#}")))?;
-    file.set(
-        &["secret", name, "value"],
-        BASE64_STANDARD.encode(encrypted).into(),
-        2,
-    )
+    file.set(&["secret", name, "value"], BASE64_STANDARD.encode(encrypted).into(), 2)
 }
 
 fn remove(file: &mut Editable, table: &[&str], key: &str) {
     if file.get(table).is_some() {
-        let table = table
-            .iter()
-            .fold(file.document.as_item_mut(), |item, key| &mut item[key]);
-        table
-            .as_table_like_mut()
-            .and_then(|table| table.remove(key));
+        let table = table.iter().fold(file.document.as_item_mut(), |item, key| &mut item[key]);
+        table.as_table_like_mut().and_then(|table| table.remove(key));
     }
 }
 
@@ -189,13 +155,10 @@ fn rekey(
             Usage(format!("{dropped} is not one of the recipients"))
         );
     }
-    secrets
-        .recipients
-        .retain(|recipient| !remove.contains(recipient) && !add.contains(recipient));
+    secrets.recipients.retain(|recipient| !remove.contains(recipient) && !add.contains(recipient));
     secrets.recipients.extend_from_slice(add);
-    cipher::encrypt(&secrets.recipients, "").context(Usage(
-        "secrets cannot be encrypted to those recipients".to_owned(),
-    ))?;
+    cipher::encrypt(&secrets.recipients, "")
+        .context(Usage("secrets cannot be encrypted to those recipients".to_owned()))?;
     file.set(&["recipients"], Value::from_iter(&secrets.recipients), 0)?;
     for (name, secret) in &secrets.secret {
         let text = key

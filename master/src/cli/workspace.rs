@@ -21,36 +21,23 @@ impl Workspace {
     pub fn open(folder: &Path, stack: Option<&ShortName>) -> Result<Self> {
         let given = Path::new(".").join(folder);
         let folder = given.canonicalize().map_err(|error| {
-            Usage(format!(
-                "cannot open the folder {}: {error}",
-                folder.display()
-            ))
+            Usage(format!("cannot open the folder {}: {error}", folder.display()))
         })?;
         let stack = stack.map(ToString::to_string);
-        let data_dir = stack.iter().fold(folder.join(".saltern"), |data, stack| {
-            data.join("stacks").join(stack)
-        });
+        let data_dir = stack
+            .iter()
+            .fold(folder.join(".saltern"), |data, stack| data.join("stacks").join(stack));
         // A cluster whose file is gone can still be looked at and taken down.
-        for file in [
-            stack_file("cluster", None),
-            stack_file("cluster", stack.as_deref()),
-        ] {
+        for file in [stack_file("cluster", None), stack_file("cluster", stack.as_deref())] {
             let hint = if stack.is_some() {
                 ""
             } else {
                 "; `saltern init` writes one, and -C DIR names another folder"
             };
             let is_there = folder.join(&file).exists() || data_dir.join("store.db").exists();
-            ensure!(
-                is_there,
-                Usage(format!("there is no {file} in {}{hint}", folder.display()))
-            );
+            ensure!(is_there, Usage(format!("there is no {file} in {}{hint}", folder.display())));
         }
-        Ok(Self {
-            folder,
-            stack,
-            data_dir,
-        })
+        Ok(Self { folder, stack, data_dir })
     }
 
     pub fn file(&self, stem: &str) -> String {

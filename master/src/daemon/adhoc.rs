@@ -39,12 +39,11 @@ impl Selection {
         mut results: BTreeMap<NodeId, NodeResult<T>>,
     ) -> JobReport<T> {
         if !results.is_empty() {
-            results.extend(self.unknown.into_iter().map(|id| {
-                (
-                    id,
-                    NodeResult::bare(Status::Offline, "no accepted node has this ID"),
-                )
-            }));
+            results.extend(
+                self.unknown.into_iter().map(|id| {
+                    (id, NodeResult::bare(Status::Offline, "no accepted node has this ID"))
+                }),
+            );
         }
         JobReport::new(job, results)
     }
@@ -56,18 +55,11 @@ impl Master {
         let reads_facts = target.reads_facts();
         for member in fleet.members() {
             let facts = if reads_facts {
-                self.store
-                    .facts(&member.id)?
-                    .map(serde_json::to_value)
-                    .transpose()?
+                self.store.facts(&member.id)?.map(serde_json::to_value).transpose()?
             } else {
                 None
             };
-            nodes.extend(
-                target
-                    .matches(member, facts.as_ref())
-                    .then(|| member.id.clone()),
-            );
+            nodes.extend(target.matches(member, facts.as_ref()).then(|| member.id.clone()));
         }
         self.let_return(&nodes).await;
         let unknown = target
@@ -75,18 +67,12 @@ impl Master {
             .into_iter()
             .filter_map(|id| id.parse().ok())
             .filter(|id| fleet.member(id).is_none());
-        Ok(Selection {
-            nodes,
-            unknown: unknown.collect(),
-        })
+        Ok(Selection { nodes, unknown: unknown.collect() })
     }
 
     /// Right after the master starts, a node that is not connected is more likely on its way than down.
     pub(super) async fn let_return(&self, nodes: &[NodeId]) {
-        if let Some(listening) = self
-            .listening
-            .get()
-            .filter(|it| it.since.elapsed() < RETURN_TIME)
+        if let Some(listening) = self.listening.get().filter(|it| it.since.elapsed() < RETURN_TIME)
         {
             let was_here = |node: &&NodeId| {
                 self.store
@@ -112,9 +98,8 @@ impl Master {
         T: Default + Send + 'static,
         F: Future<Output = Result<NodeResult<T>, NoAnswer>> + Send + 'static,
     {
-        let selection = self
-            .select(target, &self.fleet(self.latest_revision()?.as_deref())?)
-            .await?;
+        let selection =
+            self.select(target, &self.fleet(self.latest_revision()?.as_deref())?).await?;
         let asked: Vec<_> = selection
             .nodes
             .iter()
@@ -140,10 +125,7 @@ impl Master {
         let ping = |link: Arc<Link>| async move {
             match link.request(&Request::Ping, timeout.0, drop).await? {
                 Reply::Pong => Ok(NodeResult {
-                    details: Output {
-                        exit_code: Some(0),
-                        ..Output::default()
-                    },
+                    details: Output { exit_code: Some(0), ..Output::default() },
                     ..NodeResult::default()
                 }),
                 _ => Err(NoAnswer::unexpected()),
@@ -157,9 +139,7 @@ impl Master {
             let master = self.clone();
             async move {
                 Ok(NodeResult {
-                    details: Gathered {
-                        facts: Some(master.fresh_facts(&link).await?),
-                    },
+                    details: Gathered { facts: Some(master.fresh_facts(&link).await?) },
                     ..NodeResult::default()
                 })
             }
@@ -179,11 +159,7 @@ impl Master {
                 "its facts are over the limit on size".to_owned(),
             ));
         }
-        self.store.saw(
-            &link.node,
-            link.connection.remote_address().ip().to_canonical(),
-            &facts,
-        )?;
+        self.store.saw(&link.node, link.connection.remote_address().ip().to_canonical(), &facts)?;
         Ok(*facts)
     }
 
@@ -196,9 +172,7 @@ impl Master {
         let revision = self.latest_revision()?;
         let recorded = |text: &str| {
             let mut text = text.to_owned();
-            revision
-                .iter()
-                .for_each(|revision| revision.scrubber.scrub(&mut text));
+            revision.iter().for_each(|revision| revision.scrubber.scrub(&mut text));
             text.split_off(text.ceil_char_boundary(text.len().saturating_sub(RECORDED_OUTPUT)))
         };
         let job = JobId::generate();
@@ -208,10 +182,7 @@ impl Master {
             &recorded(&format!("run {target} -- {}", run.command)),
         )?;
         let timeout = run.timeout;
-        let request = Arc::new(Request::Job {
-            id: job.clone(),
-            task: Task::Run(run),
-        });
+        let request = Arc::new(Request::Job { id: job.clone(), task: Task::Run(run) });
         let run = |link: Arc<Link>| {
             let request = request.clone();
             async move {
@@ -223,16 +194,10 @@ impl Master {
         };
         let report = self.on_each(target, job, run).await?;
         let record = |result: &NodeResult<Output>| {
-            let (stdout, stderr) = (
-                recorded(&result.details.stdout),
-                recorded(&result.details.stderr),
-            );
-            let details = Output {
-                exit_code: result.details.exit_code,
-                stdout,
-                stderr,
-                ..Output::default()
-            };
+            let (stdout, stderr) =
+                (recorded(&result.details.stdout), recorded(&result.details.stderr));
+            let details =
+                Output { exit_code: result.details.exit_code, stdout, stderr, ..Output::default() };
             NodeResult {
                 status: result.status,
                 message: result.message.as_deref().map(recorded),
@@ -241,11 +206,7 @@ impl Master {
         };
         self.record_results(
             &report.job,
-            &report
-                .nodes
-                .iter()
-                .map(|(node, result)| (node.clone(), record(result)))
-                .collect(),
+            &report.nodes.iter().map(|(node, result)| (node.clone(), record(result))).collect(),
             caller,
         );
         Ok(report)
@@ -291,15 +252,7 @@ fn result_of(ran: Ran, timeout: Period) -> NodeResult<Output> {
             message: Some(format!("it was killed after {timeout}")),
             details,
         },
-        (_, 0) => NodeResult {
-            status: Status::Ok,
-            message: None,
-            details,
-        },
-        _ => NodeResult {
-            status: Status::Failed,
-            message: None,
-            details,
-        },
+        (_, 0) => NodeResult { status: Status::Ok, message: None, details },
+        _ => NodeResult { status: Status::Failed, message: None, details },
     }
 }

@@ -85,10 +85,7 @@ impl Authority {
         let mut params = params(tls::MASTER_NAME);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         tls::master_config(
-            vec![
-                params.signed_by(&key, &self.issuer)?.into(),
-                self.issuer.der().clone(),
-            ],
+            vec![params.signed_by(&key, &self.issuer)?.into(), self.issuer.der().clone()],
             &key,
         )
     }
@@ -111,18 +108,13 @@ impl Authority {
     ) -> Result<Vec<u8>> {
         let mut params = params(node.as_str());
         instance.into_iter().for_each(|id| {
-            params
-                .distinguished_name
-                .push(DnType::OrganizationalUnitName, id.as_str())
+            params.distinguished_name.push(DnType::OrganizationalUnitName, id.as_str())
         });
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         params.not_after = OffsetDateTime::now_utc() + NODE_VALIDITY;
         let (_, presented) = x509_parser::parse_x509_certificate(presented)?;
         Ok(params
-            .signed_by(
-                &MinionKey(&presented.public_key().subject_public_key.data),
-                &self.issuer,
-            )?
+            .signed_by(&MinionKey(&presented.public_key().subject_public_key.data), &self.issuer)?
             .der()
             .to_vec())
     }
@@ -133,18 +125,9 @@ impl Authority {
         let expiry = parsed.validity().not_after.to_datetime();
         let last_moment =
             UnixTime::since_unix_epoch((expiry - OffsetDateTime::UNIX_EPOCH).try_into().ok()?);
-        self.verifier
-            .verify_client_cert(certificate, &[], last_moment)
-            .ok()?;
+        self.verifier.verify_client_cert(certificate, &[], last_moment).ok()?;
         Some(Certified {
-            node: parsed
-                .subject()
-                .iter_common_name()
-                .next()?
-                .as_str()
-                .ok()?
-                .parse()
-                .ok()?,
+            node: parsed.subject().iter_common_name().next()?.as_str().ok()?.parse().ok()?,
             instance: parsed
                 .subject()
                 .iter_organizational_unit()

@@ -28,11 +28,7 @@ impl Blobs {
         let incoming = folder.join("incoming");
         durable::if_found(std::fs::remove_dir_all(&incoming))?;
         durable::private_folder(&incoming)?;
-        Ok(Self {
-            folder,
-            incoming,
-            downloads: Mutex::default(),
-        })
+        Ok(Self { folder, incoming, downloads: Mutex::default() })
     }
 
     fn path(&self, hash: Hash) -> PathBuf {
@@ -92,9 +88,7 @@ impl Blobs {
             let download = move || {
                 let file = content::download(&from, hash, &incoming)?;
                 file.as_file().sync_all()?;
-                file.persist(path)
-                    .map(drop)
-                    .context("cannot store the download")
+                file.persist(path).map(drop).context("cannot store the download")
             };
             let done = tokio::task::spawn_blocking(download).await?;
             done.inspect_err(|error| {

@@ -34,11 +34,7 @@ async fn send_minion(
     let file = tokio::fs::File::open(master.served_minion(hash))
         .await
         .map_err(|_| StatusCode::NOT_FOUND)?;
-    let size = file
-        .metadata()
-        .await
-        .map_err(|_| StatusCode::NOT_FOUND)?
-        .len();
+    let size = file.metadata().await.map_err(|_| StatusCode::NOT_FOUND)?.len();
     Ok((
         [(header::CONTENT_LENGTH, size)],
         Body::from_stream(tokio_util::io::ReaderStream::with_capacity(file, 64 << 10)),

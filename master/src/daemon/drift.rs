@@ -38,32 +38,21 @@ impl Master {
         }
         let mut due: HashMap<_, Vec<_>> = HashMap::new();
         for (node, record) in self.store.nodes()? {
-            let Some((revision, drift)) = record
-                .revision
-                .and_then(|revision| schedules.get_key_value(&revision))
+            let Some((revision, drift)) =
+                record.revision.and_then(|revision| schedules.get_key_value(&revision))
             else {
                 continue;
             };
-            let is_idle = || {
-                self.links
-                    .get(&node)
-                    .is_some_and(|link| link.turn.try_lock().is_ok())
-            };
+            let is_idle = || self.links.get(&node).is_some_and(|link| link.turn.try_lock().is_ok());
             if is_due(&node, drift.every.0.as_secs(), since, now) && is_idle() {
-                due.entry((*revision, drift.mode == DriftMode::Enforce))
-                    .or_default()
-                    .push(node);
+                due.entry((*revision, drift.mode == DriftMode::Enforce)).or_default().push(node);
             }
         }
         for ((revision, enforce), nodes) in due {
             tokio::spawn(self.clone().upkeep(
                 revision,
                 nodes,
-                if enforce {
-                    Phase::Commit
-                } else {
-                    Phase::Preview
-                },
+                if enforce { Phase::Commit } else { Phase::Preview },
             ));
         }
         Ok(())
@@ -91,9 +80,7 @@ impl Master {
                 .map(|(instance, _)| self.store.pool_revision(&instance.slot.pool))
                 .transpose()?
                 .flatten();
-            of_its_pool
-                .iter()
-                .try_for_each(|revision| self.store.approve(&[&node], *revision))?;
+            of_its_pool.iter().try_for_each(|revision| self.store.approve(&[&node], *revision))?;
             anyhow::Ok(of_its_pool)
         };
         match owed() {
@@ -121,13 +108,9 @@ impl Master {
                         .unwrap_or_default()
                         .to_owned(),
                 ];
-                let health = crate::control::Health {
-                    checked: Some(now()),
-                    failed,
-                    drift: Vec::new(),
-                };
-                self.store
-                    .set_health(node, configuration.revision.hash, &health, None)?;
+                let health =
+                    crate::control::Health { checked: Some(now()), failed, drift: Vec::new() };
+                self.store.set_health(node, configuration.revision.hash, &health, None)?;
             }
             results.retain(|_, result| {
                 phase == Phase::Commit && result.details.changed + result.details.failed > 0
@@ -154,15 +137,9 @@ fn is_due(node: &NodeId, period: u64, since: u64, now: u64) -> bool {
 
 #[test]
 fn nodes_are_due_once_a_period_and_not_together() {
-    let nodes: Vec<NodeId> = (0..600)
-        .map(|number| format!("web-{number}").parse().unwrap())
-        .collect();
-    let due_at = |second| {
-        nodes
-            .iter()
-            .filter(|node| is_due(node, 60, second, second + 1))
-            .count()
-    };
+    let nodes: Vec<NodeId> =
+        (0..600).map(|number| format!("web-{number}").parse().unwrap()).collect();
+    let due_at = |second| nodes.iter().filter(|node| is_due(node, 60, second, second + 1)).count();
     assert_eq!((0..60).map(due_at).sum::<usize>(), 600);
     assert!((0..60).map(due_at).max() < Some(30));
 }

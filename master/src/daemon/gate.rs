@@ -67,10 +67,7 @@ pub fn decide(case: &Case) -> Decision {
         _ => {}
     }
     // Only a lost store leaves a certified key unknown and not revoked.
-    if let Some(certified) = case
-        .certified
-        .as_ref()
-        .filter(|_| !case.revoked && case.key.is_none())
+    if let Some(certified) = case.certified.as_ref().filter(|_| !case.revoked && case.key.is_none())
     {
         return Decision::Accept(certified.node.clone(), certified.instance.clone());
     }
@@ -78,10 +75,9 @@ pub fn decide(case: &Case) -> Decision {
         (Some(token), _) => by_token(case, token),
         // What an operator saw in the list is what they accept.
         (None, Some(key)) => Decision::Pend(key.id.clone(), key.instance.clone()),
-        (None, None) if case.wanted_id_is_reserved => Decision::Refuse(format!(
-            "the ID {} is reserved for a pool's node",
-            case.wanted_id
-        )),
+        (None, None) if case.wanted_id_is_reserved => {
+            Decision::Refuse(format!("the ID {} is reserved for a pool's node", case.wanted_id))
+        }
         (None, None) => Decision::Pend(case.wanted_id.clone(), None),
     }
 }
@@ -90,14 +86,8 @@ fn by_token(case: &Case, token: &Token) -> Decision {
     let Some(launch) = &token.launch else {
         return Decision::Refuse("its token is not known".to_owned());
     };
-    let Some(Claimed {
-        instance,
-        node,
-        enrolled_key,
-    }) = token
-        .claimed
-        .as_ref()
-        .filter(|it| it.instance.launch == launch.id)
+    let Some(Claimed { instance, node, enrolled_key }) =
+        token.claimed.as_ref().filter(|it| it.instance.launch == launch.id)
     else {
         return match launch.answered {
             true => Decision::Refuse("its token is not for that instance".to_owned()),
@@ -106,10 +96,7 @@ fn by_token(case: &Case, token: &Token) -> Decision {
     };
     let is_fresh = case.now <= launch.created + TOKEN_LIFETIME;
     let is_from_there = instance.addresses.contains(&case.source)
-        || case
-            .enrol_from
-            .iter()
-            .any(|network| network.contains(&case.source));
+        || case.enrol_from.iter().any(|network| network.contains(&case.source));
     match enrolled_key {
         _ if !is_fresh || !is_from_there || case.revoked => {
             Decision::Pend(node.clone(), Some(instance.id.clone()))
@@ -152,34 +139,17 @@ mod tests {
     fn launched(change: impl FnOnce(&mut LaunchRecord, &mut Claimed)) -> Case {
         let instance = Instance {
             id: parse("i-1"),
-            slot: Slot {
-                pool: "worker".into(),
-                index: 1,
-            },
+            slot: Slot { pool: "worker".into(), index: 1 },
             launch: "launch".into(),
             state: State::Running,
             addresses: vec![parse("10.0.0.7")],
             root: None,
             shape: Default::default(),
         };
-        let mut launch = LaunchRecord {
-            id: "launch".into(),
-            created: 900,
-            answered: true,
-        };
-        let mut claimed = Claimed {
-            instance,
-            node: parse("worker-01"),
-            enrolled_key: None,
-        };
+        let mut launch = LaunchRecord { id: "launch".into(), created: 900, answered: true };
+        let mut claimed = Claimed { instance, node: parse("worker-01"), enrolled_key: None };
         change(&mut launch, &mut claimed);
-        Case {
-            token: Some(Token {
-                launch: Some(launch),
-                claimed: Some(claimed),
-            }),
-            ..stranger()
-        }
+        Case { token: Some(Token { launch: Some(launch), claimed: Some(claimed) }), ..stranger() }
     }
 
     fn accepted() -> Decision {
@@ -194,10 +164,7 @@ mod tests {
     fn a_stranger_waits_and_cannot_take_a_pools_name() {
         assert_eq!(decide(&stranger()), Decision::Pend(parse("web"), None));
         assert!(matches!(
-            decide(&Case {
-                wanted_id_is_reserved: true,
-                ..stranger()
-            }),
+            decide(&Case { wanted_id_is_reserved: true, ..stranger() }),
             Decision::Refuse(_)
         ));
     }
@@ -206,20 +173,8 @@ mod tests {
     fn a_token_holds_for_its_own_instance_from_its_own_address_for_an_hour() {
         let good = launched(|_, _| {});
         assert_eq!(decide(&good), accepted());
-        assert_eq!(
-            decide(&Case {
-                now: 900 + TOKEN_LIFETIME + 1,
-                ..good.clone()
-            }),
-            pending()
-        );
-        assert_eq!(
-            decide(&Case {
-                source: parse("10.9.9.9"),
-                ..good.clone()
-            }),
-            pending()
-        );
+        assert_eq!(decide(&Case { now: 900 + TOKEN_LIFETIME + 1, ..good.clone() }), pending());
+        assert_eq!(decide(&Case { source: parse("10.9.9.9"), ..good.clone() }), pending());
         assert_eq!(
             decide(&Case {
                 source: parse("10.9.9.9"),
@@ -229,19 +184,11 @@ mod tests {
             accepted()
         );
         assert!(matches!(
-            decide(&launched(
-                |_, claimed| claimed.instance.launch = "other".into()
-            )),
+            decide(&launched(|_, claimed| claimed.instance.launch = "other".into())),
             Decision::Refuse(_)
         ));
         assert!(matches!(
-            decide(&Case {
-                token: Some(Token {
-                    launch: None,
-                    claimed: None
-                }),
-                ..stranger()
-            }),
+            decide(&Case { token: Some(Token { launch: None, claimed: None }), ..stranger() }),
             Decision::Refuse(_)
         ));
     }
@@ -260,13 +207,7 @@ mod tests {
             decide(&second),
             Decision::Quarantine(parse("worker-01"), parse("i-1"), Hash::of("first"))
         );
-        assert_eq!(
-            decide(&Case {
-                source: parse("10.0.0.8"),
-                ..second
-            }),
-            pending()
-        );
+        assert_eq!(decide(&Case { source: parse("10.0.0.8"), ..second }), pending());
     }
 
     #[test]
@@ -276,20 +217,7 @@ mod tests {
             instance: Some(parse("i-1")),
             due_for_renewal: false,
         });
-        assert_eq!(
-            decide(&Case {
-                certified: certified.clone(),
-                ..stranger()
-            }),
-            accepted()
-        );
-        assert_eq!(
-            decide(&Case {
-                certified,
-                revoked: true,
-                ..launched(|_, _| {})
-            }),
-            pending()
-        );
+        assert_eq!(decide(&Case { certified: certified.clone(), ..stranger() }), accepted());
+        assert_eq!(decide(&Case { certified, revoked: true, ..launched(|_, _| {}) }), pending());
     }
 }

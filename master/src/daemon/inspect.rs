@@ -44,10 +44,8 @@ impl Master {
         keys.sort_by_key(|key| key.state == KeyState::Accepted);
         let keys: HashMap<_, _> = keys.into_iter().map(|key| (key.id, key.state)).collect();
         let describe = |member: &Member| {
-            let (record, instance) = (
-                records.remove(&member.id).unwrap_or_default(),
-                instances.remove(&member.id),
-            );
+            let (record, instance) =
+                (records.remove(&member.id).unwrap_or_default(), instances.remove(&member.id));
             let status = match (self.links.get(&member.id), keys.get(&member.id)) {
                 (None, None) => Stage::Booting,
                 (None, Some(KeyState::Pending)) => Stage::Pending,
@@ -111,14 +109,11 @@ impl Master {
         );
         let fleet = Fleet::new(Some(cluster), members.into_values().collect());
         let member = fleet.member(node).cloned().ok_or_else(|| {
-            let near = nearest(
-                node.as_str(),
-                fleet.members().iter().map(|member| member.id.as_str()),
-            );
+            let near =
+                nearest(node.as_str(), fleet.members().iter().map(|member| member.id.as_str()));
             Usage(format!(
                 "there is no node {node}{}",
-                near.map(|near| format!("; did you mean {near}?"))
-                    .unwrap_or_default()
+                near.map(|near| format!("; did you mean {near}?")).unwrap_or_default()
             ))
         })?;
         if let Some(link) = self.links.get(node) {
@@ -134,27 +129,20 @@ impl Master {
     ) -> Result<BTreeMap<String, Variable>> {
         let revision = self.revision(revision)?;
         let (fleet, member, facts) = self.subject(&revision, node).await?;
-        Ok(revision
-            .project
-            .variables(&fleet, &member, facts.as_ref())?)
+        Ok(revision.project.variables(&fleet, &member, facts.as_ref())?)
     }
 
     /// The catalog with IDs for its edges, text for its hashes, and nothing of what holds a secret.
     pub(super) async fn render(&self, revision: Hash, node: &NodeId) -> Result<Vec<Json>> {
         let revision = self.revision(revision)?;
         let (fleet, member, facts) = self.subject(&revision, node).await?;
-        let compiled = revision
-            .project
-            .compile(&fleet, &member, facts.as_ref(), None)?;
+        let compiled = revision.project.compile(&fleet, &member, facts.as_ref(), None)?;
         let resources = &compiled.catalog.resources;
         let mut shown = Vec::new();
         for resource in resources {
             let spec = serde_json::to_value(&resource.spec)?;
-            let mut entry = spec
-                .as_object()
-                .and_then(|spec| spec.values().next())
-                .cloned()
-                .unwrap_or_default();
+            let mut entry =
+                spec.as_object().and_then(|spec| spec.values().next()).cloned().unwrap_or_default();
             match resource
                 .spec
                 .content()
@@ -182,16 +170,11 @@ impl Master {
             let required = Vec::from_iter(resource.needs.iter().copied().filter(|need| {
                 resource.watches.binary_search(need).is_err() && gates.binary_search(need).is_err()
             }));
-            for (key, edges) in [
-                ("require", &required),
-                ("watch", &resource.watches),
-                ("onchanges", &gates),
-            ] {
+            for (key, edges) in
+                [("require", &required), ("watch", &resource.watches), ("onchanges", &gates)]
+            {
                 if !edges.is_empty() {
-                    entry[key] = edges
-                        .iter()
-                        .map(|edge| resources[*edge].id.as_str())
-                        .collect();
+                    entry[key] = edges.iter().map(|edge| resources[*edge].id.as_str()).collect();
                 }
             }
             shown.push(entry);

@@ -25,18 +25,14 @@ impl Master {
         certificate: &CertificateDer<'_>,
         hello: &Hello,
     ) -> Result<(Verdict, Option<Arc<Link>>)> {
-        let (fingerprint, source) = (
-            tls::fingerprint(certificate)?,
-            connection.remote_address().ip().to_canonical(),
-        );
+        let (fingerprint, source) =
+            (tls::fingerprint(certificate)?, connection.remote_address().ip().to_canonical());
         let certified = self.authority.read(certificate);
         let _gate = self.gate.lock();
         let case = self.case(fingerprint, source, certified.clone(), hello)?;
         let key = |id: &NodeId, instance: Option<&InstanceId>, state| {
-            let (source, first_seen) = case
-                .key
-                .as_ref()
-                .map_or((source, case.now), |key| (key.source, key.first_seen));
+            let (source, first_seen) =
+                case.key.as_ref().map_or((source, case.now), |key| (key.source, key.first_seen));
             Key {
                 id: id.clone(),
                 state,
@@ -73,23 +69,15 @@ impl Master {
                     .then(|| self.authority.issue(certificate, &id, instance.as_ref()))
                     .transpose()?;
                 let link = self.links.add(id.clone(), fingerprint, connection.clone());
-                (
-                    Verdict::Accepted {
-                        id,
-                        certificate: certificate.map(Bytes),
-                    },
-                    Some(link),
-                )
+                (Verdict::Accepted { id, certificate: certificate.map(Bytes) }, Some(link))
             }
             Decision::Pend(id, instance) => {
                 record(key(&id, instance.as_ref(), KeyState::Pending))?;
                 (Verdict::Pending { id }, None)
             }
             Decision::Quarantine(id, instance, first) => {
-                let first = self.store.key(first)?.map(|key| Key {
-                    state: KeyState::Quarantined,
-                    ..key
-                });
+                let first =
+                    self.store.key(first)?.map(|key| Key { state: KeyState::Quarantined, ..key });
                 self.withdraw(first.as_slice())?;
                 self.store.put_keys(first.as_slice())?;
                 record(key(&id, Some(&instance), KeyState::Quarantined))?;
@@ -101,12 +89,7 @@ impl Master {
                     None,
                 )
             }
-            Decision::TryAgain(reason) => (
-                Verdict::TryAgain {
-                    reason: reason.to_owned(),
-                },
-                None,
-            ),
+            Decision::TryAgain(reason) => (Verdict::TryAgain { reason: reason.to_owned() }, None),
             Decision::Refuse(reason) => (Verdict::Refused { reason }, None),
         })
     }
@@ -130,40 +113,24 @@ impl Master {
             token: None,
             enrol_from: Vec::new(),
         };
-        if case
-            .key
-            .as_ref()
-            .is_some_and(|key| key.state == KeyState::Accepted)
-        {
+        if case.key.as_ref().is_some_and(|key| key.state == KeyState::Accepted) {
             return Ok(case);
         }
         if let Some(certified) = certified {
-            case.certified = self
-                .store
-                .accepted_key(&certified.node)?
-                .is_none()
-                .then_some(certified);
+            case.certified =
+                self.store.accepted_key(&certified.node)?.is_none().then_some(certified);
         }
         let revision = self.latest_revision()?;
         let cluster = revision.as_ref().map(|revision| revision.project.cluster());
         case.wanted_id_is_reserved =
             cluster.is_some_and(|cluster| cluster.reserves(&hello.wanted_id));
-        case.enrol_from = cluster
-            .map(|cluster| cluster.master.enrol_from.clone())
-            .unwrap_or_default();
+        case.enrol_from =
+            cluster.map(|cluster| cluster.master.enrol_from.clone()).unwrap_or_default();
         if let Some(token) = &hello.token {
-            let found = hello
-                .instance
-                .as_ref()
-                .map(|id| self.store.instance(id))
-                .transpose()?
-                .flatten();
+            let found =
+                hello.instance.as_ref().map(|id| self.store.instance(id)).transpose()?.flatten();
             let claimed = found.map(|(instance, enrolled_key)| {
-                node_of(&instance).map(|node| Claimed {
-                    node,
-                    instance,
-                    enrolled_key,
-                })
+                node_of(&instance).map(|node| Claimed { node, instance, enrolled_key })
             });
             case.token = Some(Token {
                 launch: self.store.launch_by_token(token)?,
@@ -181,8 +148,7 @@ impl Master {
             .map(|key| key.fingerprint)
             .collect();
         self.authority.set_revoked(&certified, true)?;
-        keys.iter()
-            .for_each(|key| self.links.cut_off(&key.id, key.fingerprint));
+        keys.iter().for_each(|key| self.links.cut_off(&key.id, key.fingerprint));
         Ok(())
     }
 
@@ -191,11 +157,7 @@ impl Master {
         let _gate = self.gate.lock();
         let gone: HashSet<_> = instances.iter().collect();
         let mut keys = self.store.keys()?;
-        keys.retain(|key| {
-            key.instance
-                .as_ref()
-                .is_some_and(|instance| gone.contains(instance))
-        });
+        keys.retain(|key| key.instance.as_ref().is_some_and(|instance| gone.contains(instance)));
         self.withdraw(&keys)?;
         self.store.delete_keys(&keys)?;
         self.store.delete_instances(instances)
@@ -222,9 +184,7 @@ impl Master {
             .filter(|key| change == KeyChange::Accept && self.links.is_waiting(key.fingerprint));
         let at_the_gate = at_the_gate.map(|key| &key.id).collect();
         self.keys_changed.send_replace(());
-        self.links
-            .wait_for(at_the_gate, Instant::now() + Duration::from_secs(10))
-            .await;
+        self.links.wait_for(at_the_gate, Instant::now() + Duration::from_secs(10)).await;
         Ok(KeyList { keys })
     }
 
@@ -238,15 +198,13 @@ impl Master {
         let mut keys = fingerprints.iter().map(known).collect::<Result<Vec<_>>>()?;
         if change == KeyChange::Accept {
             self.check_acceptable(&keys)?;
-            keys.iter_mut()
-                .for_each(|key| key.state = KeyState::Accepted);
+            keys.iter_mut().for_each(|key| key.state = KeyState::Accepted);
             self.authority.set_revoked(fingerprints, false)?;
         } else {
             self.withdraw(&keys)?;
         }
         if change == KeyChange::Reject {
-            keys.iter_mut()
-                .for_each(|key| key.state = KeyState::Rejected);
+            keys.iter_mut().for_each(|key| key.state = KeyState::Rejected);
         }
         if change == KeyChange::Delete {
             self.store.delete_keys(&keys)?
@@ -258,30 +216,18 @@ impl Master {
 
     fn check_acceptable(&self, keys: &[Key]) -> Result<()> {
         let (revision, mut names) = (self.latest_revision()?, HashSet::new());
-        for Key {
-            id,
-            fingerprint,
-            instance,
-            ..
-        } in keys
-        {
-            ensure!(
-                names.insert(id),
-                "several keys ask to be {id}; choose one with --fingerprint"
-            );
-            if let Some(holder) = self
-                .store
-                .accepted_key(id)?
-                .filter(|holder| holder.fingerprint != *fingerprint)
+        for Key { id, fingerprint, instance, .. } in keys {
+            ensure!(names.insert(id), "several keys ask to be {id}; choose one with --fingerprint");
+            if let Some(holder) =
+                self.store.accepted_key(id)?.filter(|holder| holder.fingerprint != *fingerprint)
             {
                 let old = holder.fingerprint.short();
                 anyhow::bail!(
                     "{id} has an accepted key already; if the machine was rebuilt, first run `saltern key delete {id} --fingerprint {old}`"
                 );
             }
-            let is_reserved = revision
-                .as_ref()
-                .is_some_and(|revision| revision.project.cluster().reserves(id));
+            let is_reserved =
+                revision.as_ref().is_some_and(|revision| revision.project.cluster().reserves(id));
             ensure!(
                 instance.is_some() || !is_reserved,
                 "the ID {id} is reserved for a pool's node"

@@ -21,7 +21,7 @@ pub struct Link {
     pub fingerprint: Hash,
     pub connection: Connection,
     /// Applies take turns, in the order in which they came.
-    pub turn: tokio::sync::Mutex<()>,
+    pub turn: Arc<tokio::sync::Mutex<()>>,
     /// What the catalogs under way on the node name. It may fetch nothing else.
     grants: Mutex<Vec<Contents>>,
 }
@@ -41,10 +41,7 @@ impl NoAnswer {
     }
 
     pub fn unexpected() -> Self {
-        Self(
-            Status::Failed,
-            "the minion answered another question".to_owned(),
-        )
+        Self(Status::Failed, "the minion answered another question".to_owned())
     }
 }
 
@@ -65,19 +62,12 @@ impl<F: FnMut()> Drop for Cleanup<F> {
 
 impl Link {
     pub fn granted(&self, hash: Hash) -> Option<Origin> {
-        self.grants
-            .lock()
-            .iter()
-            .find_map(|contents| contents.get(&hash).cloned())
+        self.grants.lock().iter().find_map(|contents| contents.get(&hash).cloned())
     }
 
     pub fn grant(&self, contents: Contents) -> Cleanup<impl FnMut()> {
         self.grants.lock().push(contents.clone());
-        Cleanup(move || {
-            self.grants
-                .lock()
-                .retain(|other| !Arc::ptr_eq(other, &contents))
-        })
+        Cleanup(move || self.grants.lock().retain(|other| !Arc::ptr_eq(other, &contents)))
     }
 
     /// The answer comes on the request's own stream, so no node can answer for another.
@@ -88,11 +78,8 @@ impl Link {
         mut on_progress: impl FnMut(Progress),
     ) -> Result<Reply, NoAnswer> {
         let exchange = async {
-            let (mut send, mut receive) = self
-                .connection
-                .open_bi()
-                .await
-                .map_err(|_| NoAnswer::offline())?;
+            let (mut send, mut receive) =
+                self.connection.open_bi().await.map_err(|_| NoAnswer::offline())?;
             let failed = |error| match (error, request) {
                 (frame::Error::Lost(_), Request::Job { .. }) => NoAnswer(
                     Status::Interrupted,
@@ -104,10 +91,7 @@ impl Link {
             frame::send(&mut send, request).await.map_err(failed)?;
             drop(send);
             loop {
-                match frame::receive(&mut receive, frame::LIMIT)
-                    .await
-                    .map_err(failed)?
-                {
+                match frame::receive(&mut receive, frame::LIMIT).await.map_err(failed)? {
                     Reply::Progress(progress) => on_progress(progress),
                     Reply::Failed(why) => return Err(NoAnswer(Status::Failed, why)),
                     reply => return Ok(reply),
@@ -120,9 +104,7 @@ impl Link {
                 format!("no answer in {}", humantime::format_duration(patience)),
             )
         };
-        tokio::time::timeout(patience, exchange)
-            .await
-            .map_err(|_| late())?
+        tokio::time::timeout(patience, exchange).await.map_err(|_| late())?
     }
 }
 
@@ -145,11 +127,7 @@ impl Default for Links {
 
 impl Links {
     pub fn get(&self, node: &NodeId) -> Option<Arc<Link>> {
-        self.links
-            .lock()
-            .get(node)
-            .filter(|link| link.connection.close_reason().is_none())
-            .cloned()
+        self.links.lock().get(node).filter(|link| link.connection.close_reason().is_none()).cloned()
     }
 
     pub fn reach(&self, node: &NodeId) -> Result<Arc<Link>, NoAnswer> {
@@ -164,29 +142,22 @@ impl Links {
             turn: Default::default(),
             grants: Mutex::default(),
         });
-        if let Some(old) = self.links.lock().insert(node.clone(), link.clone()) {
-            old.connection
-                .close(0u32.into(), b"its key connected again");
-        }
+        let old = self.links.lock().insert(node.clone(), link.clone());
+        old.iter().for_each(|old| old.connection.close(0u32.into(), b"its key connected again"));
         self.joins.send(node).ok();
         link
     }
 
     pub fn remove(&self, link: &Arc<Link>) {
         let mut links = self.links.lock();
-        if links
-            .get(&link.node)
-            .is_some_and(|current| Arc::ptr_eq(current, link))
-        {
+        if links.get(&link.node).is_some_and(|current| Arc::ptr_eq(current, link)) {
             links.remove(&link.node);
         }
     }
 
     /// Closes that key's connection, and no other.
     pub fn cut_off(&self, node: &NodeId, fingerprint: Hash) {
-        let link = self
-            .get(node)
-            .filter(|link| link.fingerprint == fingerprint);
+        let link = self.get(node).filter(|link| link.fingerprint == fingerprint);
         for connection in link
             .map(|link| link.connection.clone())
             .into_iter()
@@ -207,10 +178,7 @@ impl Links {
         let id = connection.stable_id();
         Cleanup(move || {
             let mut waiting = self.waiting.lock();
-            if waiting
-                .get(&fingerprint)
-                .is_some_and(|current| current.stable_id() == id)
-            {
+            if waiting.get(&fingerprint).is_some_and(|current| current.stable_id() == id) {
                 waiting.remove(&fingerprint);
             }
         })
@@ -230,10 +198,7 @@ impl Links {
         while let Some(node) = nodes.last() {
             if self.get(node).is_some() {
                 nodes.pop();
-            } else if tokio::time::timeout_at(deadline, joins.recv())
-                .await
-                .is_err()
-            {
+            } else if tokio::time::timeout_at(deadline, joins.recv()).await.is_err() {
                 return;
             }
         }

@@ -31,25 +31,21 @@ impl Master {
             .store
             .setting(Setting::Port)?
             .filter(|_| self.store.keys().is_ok_and(|keys| !keys.is_empty()));
-        let address = listen.address.unwrap_or(SocketAddr::from((
-            Ipv4Addr::LOCALHOST,
-            kept_port.unwrap_or(0),
-        )));
+        let address = listen
+            .address
+            .unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, kept_port.unwrap_or(0))));
         let socket =
             UdpSocket::bind(address).with_context(|| format!("cannot listen on UDP {address}"))?;
         if listen.address.is_none() {
-            self.store
-                .set(Setting::Port, Some(socket.local_addr()?.port()))?;
+            self.store.set(Setting::Port, Some(socket.local_addr()?.port()))?;
         }
         // The kernel grants no more than its own maximum.
         setsockopt(&socket, sockopt::RcvBuf, &UDP_BUFFER)?;
         setsockopt(&socket, sockopt::SndBuf, &UDP_BUFFER)?;
 
         // With the same keys after a restart, the master can tell each minion at once that its connection is gone.
-        let reset_key = hmac::Key::new(
-            hmac::HMAC_SHA256,
-            self.authority.derive_key("stateless reset").bytes(),
-        );
+        let reset_key =
+            hmac::Key::new(hmac::HMAC_SHA256, self.authority.derive_key("stateless reset").bytes());
         let id_key = self
             .authority
             .derive_key("connection IDs")
@@ -116,9 +112,7 @@ impl Master {
         }
         let hello: Hello = serde_json::from_value(hello)?;
         let certificate = certificate_of(&connection)?;
-        let _waiting = self
-            .links
-            .note_waiting(tls::fingerprint(&certificate)?, &connection);
+        let _waiting = self.links.note_waiting(tls::fingerprint(&certificate)?, &connection);
         let mut changes = self.keys_changed.subscribe();
         let mut last = None;
         loop {
@@ -141,11 +135,7 @@ impl Master {
     }
 
     async fn serve_node(self: Arc<Self>, link: Arc<Link>) {
-        tracing::info!(
-            "{} connected from {}",
-            link.node,
-            link.connection.remote_address()
-        );
+        tracing::info!("{} connected from {}", link.node, link.connection.remote_address());
         tokio::spawn(self.clone().catch_up(link.node.clone()));
         while let Ok(streams) = link.connection.accept_bi().await {
             let (master, link) = (self.clone(), link.clone());
@@ -201,17 +191,13 @@ fn certificate_of(connection: &Connection) -> Result<CertificateDer<'static>> {
     let chain = connection
         .peer_identity()
         .and_then(|identity| identity.downcast::<Vec<CertificateDer>>().ok());
-    chain
-        .and_then(|chain| chain.into_iter().next())
-        .context("the peer showed no certificate")
+    chain.and_then(|chain| chain.into_iter().next()).context("the peer showed no certificate")
 }
 
 /// Closing at once could drop the verdict on its way.
 async fn turn_away<T>(mut send: SendStream, verdict: Verdict) -> Result<T> {
     frame::send(&mut send, &verdict).await?;
     send.finish()?;
-    tokio::time::timeout(Duration::from_secs(2), send.stopped())
-        .await
-        .ok();
+    tokio::time::timeout(Duration::from_secs(2), send.stopped()).await.ok();
     bail!("{verdict:?}")
 }

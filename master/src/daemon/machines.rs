@@ -48,17 +48,11 @@ impl Master {
         };
         let cluster = project.cluster();
         let (key, message) = if deployed.name != cluster.name.as_str() {
-            (
-                "name",
-                format!("the cluster has resources under the name {}", deployed.name),
-            )
+            ("name", format!("the cluster has resources under the name {}", deployed.name))
         } else if deployed.provider != cluster.provider.name() {
             (
                 "provider",
-                format!(
-                    "the cluster has resources with the provider {}",
-                    deployed.provider
-                ),
+                format!("the cluster has resources with the provider {}", deployed.provider),
             )
         } else if let Some(place) = place.filter(|place| *place != deployed.place) {
             (
@@ -87,11 +81,7 @@ impl Master {
         };
         let provider = providers::connect(&revision.project, owner, &self.data_dir).await?;
         self.check_identity(&revision.project, Some(&provider.place()))?;
-        Ok(Machines {
-            master: self.clone(),
-            revision,
-            provider,
-        })
+        Ok(Machines { master: self.clone(), revision, provider })
     }
 }
 
@@ -166,11 +156,7 @@ impl Machines {
     }
 
     fn master_address(&self) -> Result<String> {
-        let listening = self
-            .master
-            .listening
-            .get()
-            .context("no master is running")?;
+        let listening = self.master.listening.get().context("no master is running")?;
         let own = match listening.address {
             address if address.ip().is_unspecified() => {
                 SocketAddr::from((Ipv4Addr::LOCALHOST, address.port()))
@@ -221,22 +207,16 @@ impl Machines {
                 .iter()
                 .any(|step| matches!(&step.action, Action::Resume { launch, .. } if launch == id))
         };
-        for (launch, _) in master
-            .store
-            .unanswered_launches()?
-            .iter()
-            .filter(|(launch, _)| !is_resumed(&launch.id))
+        for (launch, _) in
+            master.store.unanswered_launches()?.iter().filter(|(launch, _)| !is_resumed(&launch.id))
         {
             master.store.answer_launch(&launch.id, &[])?;
         }
         let journal = StoreJournal { master, caller };
-        let done = Executor {
-            provider: &*self.provider,
-            journal: &journal,
-            bootstraps: &bootstraps,
-        }
-        .execute(plan)
-        .await;
+        let done =
+            Executor { provider: &*self.provider, journal: &journal, bootstraps: &bootstraps }
+                .execute(plan)
+                .await;
         if done.is_ok() && master.store.instances()?.is_empty() {
             master.store.set(Setting::Deployment, None::<()>)?;
         }
@@ -253,20 +233,17 @@ impl Machines {
             let awaited: HashSet<_> = awaited.iter().collect();
             let mut known = self.master.store.instances()?;
             known.retain(|instance| node_of(instance).is_ok_and(|node| awaited.contains(&node)));
-            let known_by_id: HashMap<_, _> = known
-                .iter()
-                .map(|instance| (&instance.id, instance))
-                .collect();
+            let known_by_id: HashMap<_, _> =
+                known.iter().map(|instance| (&instance.id, instance)).collect();
             let mut lost = Vec::new();
             for instance in self.provider.observe(&known).await?.instances {
                 let Some(before) = known_by_id.get(&instance.id) else {
                     continue;
                 };
                 match &instance.state {
-                    State::Gone(why) => lost.push((
-                        node_of(&instance)?,
-                        format!("{} is gone: {why}", instance.id),
-                    )),
+                    State::Gone(why) => {
+                        lost.push((node_of(&instance)?, format!("{} is gone: {why}", instance.id)))
+                    }
                     State::Stopped if self.provider.listing_lag().is_zero() => {
                         lost.push((
                             node_of(&instance)?,
@@ -313,12 +290,7 @@ impl Machines {
             .find(|instance| node_of(instance).is_ok_and(|id| id == *node));
         let keys = store.keys().unwrap_or_default();
         let mut keys = keys.iter().filter(|key| key.id == *node);
-        match (
-            keys.clone()
-                .find(|key| key.state == KeyState::Accepted)
-                .or(keys.next()),
-            instance,
-        ) {
+        match (keys.clone().find(|key| key.state == KeyState::Accepted).or(keys.next()), instance) {
             (Some(key), _) if key.state != KeyState::Accepted => NoAnswer(
                 Status::Failed,
                 format!(
@@ -348,10 +320,7 @@ impl Machines {
             .await
             .unwrap_or_else(|error| format!("(cannot be read: {error:#})"));
         let lines: Vec<_> = text.trim_end().lines().collect();
-        format!(
-            "\nits console ends:\n{}",
-            lines[lines.len().saturating_sub(15)..].join("\n")
-        )
+        format!("\nits console ends:\n{}", lines[lines.len().saturating_sub(15)..].join("\n"))
     }
 }
 
@@ -370,8 +339,7 @@ impl Journal for StoreJournal<'_> {
                 Action::Terminate { slot, .. } => (slot, Stage::Removing),
                 _ => continue,
             };
-            self.caller
-                .stage(&super::revisions::planned_member(slot)?.id, stage, None);
+            self.caller.stage(&super::revisions::planned_member(slot)?.id, stage, None);
         }
         self.master.store.add_intent(steps)
     }
@@ -387,10 +355,8 @@ impl Journal for StoreJournal<'_> {
     fn launched(&self, id: &str, instances: &[Instance]) -> Result<()> {
         self.master.store.answer_launch(id, instances)?;
         instances.iter().try_for_each(|instance| {
-            node_of(instance).map(|node| {
-                self.caller
-                    .stage(&node, Stage::Booting, instance.id.to_string())
-            })
+            node_of(instance)
+                .map(|node| self.caller.stage(&node, Stage::Booting, instance.id.to_string()))
         })
     }
 
@@ -401,10 +367,8 @@ impl Journal for StoreJournal<'_> {
             .collect::<Result<Vec<_>>>()?;
         self.master.forget_instances(instances)?;
         known.iter().try_for_each(|(instance, _)| {
-            node_of(instance).map(|node| {
-                self.caller
-                    .stage(&node, Stage::Removed, instance.id.to_string())
-            })
+            node_of(instance)
+                .map(|node| self.caller.stage(&node, Stage::Removed, instance.id.to_string()))
         })
     }
 }

@@ -97,10 +97,8 @@ impl Master {
         background: bool,
         ready: impl FnOnce(&Info) -> Result<()>,
     ) -> Result<()> {
-        let (mut terminate, mut interrupt) = (
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        );
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let endpoint = self.bind(listen)?;
         let address = endpoint.local_addr()?;
         if listen.serves_minions {

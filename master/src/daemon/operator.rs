@@ -25,18 +25,12 @@ pub struct Caller {
 impl Caller {
     /// For what the master does unasked.
     pub fn master() -> Self {
-        Self {
-            name: "saltern".to_owned(),
-            events: None,
-        }
+        Self { name: "saltern".to_owned(), events: None }
     }
 
     /// The same caller, told nothing.
     pub fn muted(&self) -> Self {
-        Self {
-            name: self.name.clone(),
-            events: None,
-        }
+        Self { name: self.name.clone(), events: None }
     }
 
     pub fn tell(&self, event: Event) {
@@ -46,19 +40,13 @@ impl Caller {
     }
 
     pub fn stage(&self, node: &NodeId, stage: Stage, detail: impl Into<Option<String>>) {
-        self.tell(Event::Stage {
-            node: node.clone(),
-            stage,
-            detail: detail.into(),
-        });
+        self.tell(Event::Stage { node: node.clone(), stage, detail: detail.into() });
     }
 }
 
 pub async fn attend(master: Arc<Master>, mut stream: UnixStream) {
     if let Err(error) = converse(&master, &mut stream).await {
-        frame::send(&mut stream, &Response::<()>::Failed(error.into()))
-            .await
-            .ok();
+        frame::send(&mut stream, &Response::<()>::Failed(error.into())).await.ok();
     }
 }
 
@@ -70,10 +58,7 @@ async fn converse(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
     );
     let (events, queue) = mpsc::channel(EVENT_QUEUE);
     let caller = Caller {
-        name: User::from_uid(uid)
-            .ok()
-            .flatten()
-            .map_or(uid.to_string(), |user| user.name),
+        name: User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name),
         events: Some(events),
     };
     let request = frame::receive(stream, frame::LIMIT).await?;
@@ -107,29 +92,18 @@ async fn converse(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
         Request::Ping { target, timeout } => reply.with(master.ping(&target, timeout)).await,
         Request::Run { target, run } => reply.with(master.run(&target, run, &caller)).await,
         Request::Facts { target } => reply.with(master.facts(&target)).await,
-        Request::Apply {
-            revision,
-            target,
-            state,
-            dry_run,
-        } => {
-            reply
-                .with(master.apply(revision, &target, state, dry_run, &caller))
-                .await
+        Request::Apply { revision, target, state, dry_run } => {
+            reply.with(master.apply(revision, &target, state, dry_run, &caller)).await
         }
         Request::Variables { revision, node } => {
             reply.with(master.variables(revision, &node)).await
         }
         Request::Render { revision, node } => reply.with(master.render(revision, &node)).await,
         Request::Keys => {
-            reply
-                .with(async { master.store.keys().map(|keys| KeyList { keys }) })
-                .await
+            reply.with(async { master.store.keys().map(|keys| KeyList { keys }) }).await
         }
         Request::ChangeKeys { change, keys } => {
-            reply
-                .with(master.change_keys(change, &keys, &caller.name))
-                .await
+            reply.with(master.change_keys(change, &keys, &caller.name)).await
         }
     }
 }
@@ -155,10 +129,7 @@ impl Reply<'_> {
                     Some(event) = self.queue.recv() => event,
                     _ = &mut until_finished => break,
                 };
-                if frame::send(self.stream, &Response::<()>::Event(event))
-                    .await
-                    .is_err()
-                {
+                if frame::send(self.stream, &Response::<()>::Event(event)).await.is_err() {
                     break;
                 }
             }

@@ -57,48 +57,21 @@ impl Master {
     }
 
     pub(super) fn revision(&self, hash: Hash) -> Result<Arc<Loaded>> {
-        if let Some(loaded) = self
-            .revisions
-            .loaded
-            .lock()
-            .iter()
-            .find(|loaded| loaded.hash == hash)
+        if let Some(loaded) = self.revisions.loaded.lock().iter().find(|loaded| loaded.hash == hash)
         {
             return Ok(loaded.clone());
         }
         let Revision { stack, files } = self.store.revision(hash)?;
-        let stored = |(
-            path,
-            RevisionFile {
-                content,
-                executable,
-            },
-        )| {
-            (
-                path,
-                Stored {
-                    content,
-                    executable,
-                    blob: self.blobs.blob(content.hash),
-                },
-            )
+        let stored = |(path, RevisionFile { content, executable })| {
+            (path, Stored { content, executable, blob: self.blobs.blob(content.hash) })
         };
-        let mut project = Project::load(
-            Snapshot(files.into_iter().map(stored).collect()),
-            stack.as_deref(),
-        )?;
+        let mut project =
+            Project::load(Snapshot(files.into_iter().map(stored).collect()), stack.as_deref())?;
         cipher::reveal(&mut project.secrets, &self.data_dir);
         // The key may yet be put in its place.
-        let is_final = project
-            .secrets
-            .secret
-            .values()
-            .all(|secret| matches!(secret.revealed, Some(Ok(_))));
-        let loaded = Arc::new(Loaded {
-            hash,
-            scrubber: Scrubber::new(&project.secrets),
-            project,
-        });
+        let is_final =
+            project.secrets.secret.values().all(|secret| matches!(secret.revealed, Some(Ok(_))));
+        let loaded = Arc::new(Loaded { hash, scrubber: Scrubber::new(&project.secrets), project });
         if is_final {
             let mut all = self.revisions.loaded.lock();
             all.push_front(loaded.clone());
@@ -109,10 +82,7 @@ impl Master {
 
     /// The revision of the last `up` or `apply`, which says what roles nodes have.
     pub(super) fn latest_revision(&self) -> Result<Option<Arc<Loaded>>> {
-        self.store
-            .setting(Setting::LatestRevision)?
-            .map(|hash| self.revision(hash))
-            .transpose()
+        self.store.setting(Setting::LatestRevision)?.map(|hash| self.revision(hash)).transpose()
     }
 
     /// The approved revisions that have a schedule for drift.
@@ -121,30 +91,20 @@ impl Master {
         let schedule = |hash| {
             anyhow::Ok((
                 hash,
-                known.get(&hash).copied().map_or_else(
-                    || self.revision(hash).map(|it| it.project.cluster().drift),
-                    Ok,
-                )?,
+                known
+                    .get(&hash)
+                    .copied()
+                    .map_or_else(|| self.revision(hash).map(|it| it.project.cluster().drift), Ok)?,
             ))
         };
-        *known = self
-            .store
-            .approved_revisions()?
-            .into_iter()
-            .map(schedule)
-            .collect::<Result<_>>()?;
-        Ok(known
-            .iter()
-            .filter_map(|(hash, drift)| Some((*hash, (*drift)?)))
-            .collect())
+        *known =
+            self.store.approved_revisions()?.into_iter().map(schedule).collect::<Result<_>>()?;
+        Ok(known.iter().filter_map(|(hash, drift)| Some((*hash, (*drift)?))).collect())
     }
 
     /// These instances, and the accepted nodes that Saltern did not make.
     pub(super) fn members(&self, instances: &[Instance]) -> Result<Vec<Member>> {
-        let mut members = instances
-            .iter()
-            .map(member_of)
-            .collect::<Result<Vec<_>>>()?;
+        let mut members = instances.iter().map(member_of).collect::<Result<Vec<_>>>()?;
         let addresses = self.store.addresses()?;
         for key in self
             .store
@@ -170,11 +130,7 @@ impl Master {
 
 pub fn planned_member(slot: &saltern_plan::Slot) -> Result<Member> {
     let id = saltern_compile::node_name(&slot.pool, slot.index).map_err(anyhow::Error::msg)?;
-    Ok(Member {
-        pool: Some(slot.pool.clone()),
-        index: Some(slot.index),
-        ..Member::new(id)
-    })
+    Ok(Member { pool: Some(slot.pool.clone()), index: Some(slot.index), ..Member::new(id) })
 }
 
 fn member_of(instance: &Instance) -> Result<Member> {

@@ -77,12 +77,7 @@ impl Rollout {
             .into_iter()
             .map(|it| (it.node, (it.pool, State::Awaited(it.deadline))))
             .collect();
-        Self {
-            unfinished: nodes.len(),
-            nodes,
-            pools,
-            before,
-        }
+        Self { unfinished: nodes.len(), nodes, pools, before }
     }
 
     pub fn is_done(&self) -> bool {
@@ -132,21 +127,13 @@ impl Rollout {
     }
 
     fn set<T>(&mut self, node: &NodeId, state: State, result: T) -> T {
-        self.nodes
-            .entry(node.clone())
-            .and_modify(|(_, old)| *old = state);
+        self.nodes.entry(node.clone()).and_modify(|(_, old)| *old = state);
         result
     }
 
     fn turn(&self, node: &NodeId) -> Turn<'_> {
-        let before = self
-            .nodes
-            .get(node)
-            .and_then(|(pool, _)| self.before.get(pool.as_ref()?));
-        let mut earlier = before
-            .into_iter()
-            .flatten()
-            .filter_map(|pool| self.pools.get(pool));
+        let before = self.nodes.get(node).and_then(|(pool, _)| self.before.get(pool.as_ref()?));
+        let mut earlier = before.into_iter().flatten().filter_map(|pool| self.pools.get(pool));
         match earlier.clone().find_map(|pool| pool.first_failure.as_ref()) {
             Some(cause) => Turn::Never(cause),
             None if earlier.all(|pool| pool.unfinished == 0) => Turn::Now,
@@ -157,10 +144,7 @@ impl Rollout {
     fn advance(&mut self, node: &NodeId) -> Option<Action> {
         let action = match self.turn(node) {
             Turn::Now => Action::Commit(node.clone()),
-            Turn::Never(cause) => Action::Skip {
-                node: node.clone(),
-                because_of: cause.clone(),
-            },
+            Turn::Never(cause) => Action::Skip { node: node.clone(), because_of: cause.clone() },
             Turn::Later => return None,
         };
         Some(self.set(node, State::Ending, action))
@@ -169,10 +153,7 @@ impl Rollout {
     fn finish(&mut self, node: NodeId, ok: bool) -> Vec<Action> {
         self.set(&node, State::Done, ());
         self.unfinished -= 1;
-        let Some(pool) = self.nodes[&node]
-            .0
-            .as_ref()
-            .and_then(|pool| self.pools.get_mut(pool))
+        let Some(pool) = self.nodes[&node].0.as_ref().and_then(|pool| self.pools.get_mut(pool))
         else {
             return Vec::new();
         };
@@ -190,10 +171,7 @@ impl Rollout {
             .filter(|(_, (_, state))| *state == State::Staged)
             .map(|(node, _)| node.clone())
             .collect();
-        staged
-            .iter()
-            .filter_map(|node| self.advance(node))
-            .collect()
+        staged.iter().filter_map(|node| self.advance(node)).collect()
     }
 }
 
@@ -227,34 +205,12 @@ mod tests {
         let mut on = |event| rollout.handle(event, now);
         assert_eq!(on(Event::Connected(id("b1"))), [Action::Stage(id("b1"))]);
         assert_eq!(on(Event::Connected(id("a1"))), [Action::Commit(id("a1"))]);
-        assert_eq!(
-            on(Event::Connected(id("a1"))),
-            [],
-            "a reconnection starts nothing twice"
-        );
+        assert_eq!(on(Event::Connected(id("a1"))), [], "a reconnection starts nothing twice");
         assert_eq!(on(Event::Staged(id("b1"))), []);
-        assert_eq!(
-            on(Event::Finished {
-                node: id("a1"),
-                ok: true
-            }),
-            []
-        );
+        assert_eq!(on(Event::Finished { node: id("a1"), ok: true }), []);
         assert_eq!(on(Event::Connected(id("a2"))), [Action::Commit(id("a2"))]);
-        assert_eq!(
-            on(Event::Finished {
-                node: id("a2"),
-                ok: true
-            }),
-            [Action::Commit(id("b1"))]
-        );
-        assert_eq!(
-            on(Event::Finished {
-                node: id("b1"),
-                ok: true
-            }),
-            []
-        );
+        assert_eq!(on(Event::Finished { node: id("a2"), ok: true }), [Action::Commit(id("b1"))]);
+        assert_eq!(on(Event::Finished { node: id("b1"), ok: true }), []);
         assert!(rollout.is_done());
     }
 
@@ -265,19 +221,10 @@ mod tests {
         let mut on = |event| rollout.handle(event, now);
         on(Event::Connected(id("a1")));
         on(Event::Connected(id("b1")));
-        assert_eq!(
-            on(Event::Finished {
-                node: id("a1"),
-                ok: false
-            }),
-            []
-        );
+        assert_eq!(on(Event::Finished { node: id("a1"), ok: false }), []);
         assert_eq!(
             on(Event::Staged(id("b1"))),
-            [Action::Skip {
-                node: id("b1"),
-                because_of: id("a1")
-            }]
+            [Action::Skip { node: id("b1"), because_of: id("a1") }]
         );
         assert_eq!(on(Event::Connected(id("a2"))), [Action::Commit(id("a2"))]);
     }
@@ -287,17 +234,11 @@ mod tests {
         let start = Instant::now();
         let mut rollout = rollout(start);
         rollout.handle(Event::Connected(id("a1")), start);
-        assert_eq!(
-            rollout.handle(Event::Tick, start + Duration::from_secs(59)),
-            []
-        );
+        assert_eq!(rollout.handle(Event::Tick, start + Duration::from_secs(59)), []);
         assert_eq!(
             rollout.handle(Event::Tick, start + Duration::from_secs(60)),
             [Action::GiveUp(id("a2")), Action::GiveUp(id("b1"))]
         );
-        assert_eq!(
-            rollout.handle(Event::Tick, start + Duration::from_secs(61)),
-            []
-        );
+        assert_eq!(rollout.handle(Event::Tick, start + Duration::from_secs(61)), []);
     }
 }

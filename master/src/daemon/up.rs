@@ -87,10 +87,7 @@ impl Master {
                 members.push(member);
             }
         }
-        Ok((
-            Fleet::new(Some(machines.revision.project.cluster()), members),
-            new,
-        ))
+        Ok((Fleet::new(Some(machines.revision.project.cluster()), members), new))
     }
 
     pub(super) async fn up(
@@ -233,9 +230,7 @@ impl Master {
 fn ensure_approved(plan: &Plan, approved: &[Action]) -> Result<()> {
     let approved: BTreeSet<_> = approved.iter().collect();
     ensure!(
-        plan.steps
-            .iter()
-            .all(|step| approved.contains(&step.action)),
+        plan.steps.iter().all(|step| approved.contains(&step.action)),
         "the machines have changed since the plan was shown, so nothing was done; run the command again"
     );
     Ok(())
@@ -252,10 +247,7 @@ fn check_new_nodes(configuration: &Configuration, new: &BTreeSet<NodeId>) -> Dia
         .collect();
     let mut problems = Diagnostics::default();
     for member in kinds.into_values() {
-        let facts = member
-            .pool
-            .as_ref()
-            .and_then(|pool| providers::foreseen_facts(project, pool));
+        let facts = member.pool.as_ref().and_then(|pool| providers::foreseen_facts(project, pool));
         match project.compile(fleet, member, facts.as_ref(), None) {
             Ok(compiled) => problems.merge(compiled.missing_files()),
             Err(found) => problems.merge(found),
@@ -269,13 +261,11 @@ fn report_of(machines: &Machines, plan: &Plan) -> PlanReport {
     let replaced: HashSet<_> = plan
         .steps
         .iter()
-        .filter_map(|step| {
-            if let Action::Create { slot } = &step.action {
-                Some(slot)
-            } else {
-                None
-            }
-        })
+        .filter_map(
+            |step| {
+                if let Action::Create { slot } = &step.action { Some(slot) } else { None }
+            },
+        )
         .collect();
     let row = |Step { action, reason }: &Step| {
         let (action, kind, name) = match action {
@@ -314,10 +304,8 @@ fn report_of(machines: &Machines, plan: &Plan) -> PlanReport {
 fn add_previews(report: &mut PlanReport, previews: Results) {
     for (node, result) in previews {
         if result.status != Status::Ok && result.details.resources.is_empty() {
-            let reason = format!(
-                "its changes cannot be previewed: {}",
-                result.message.unwrap_or_default()
-            );
+            let reason =
+                format!("its changes cannot be previewed: {}", result.message.unwrap_or_default());
             report.actions.push(PlanRow {
                 action: Verb::Unknown,
                 kind: "node".to_owned(),
@@ -327,14 +315,8 @@ fn add_previews(report: &mut PlanReport, previews: Results) {
                 diff: None,
             });
         }
-        for ResourceReport {
-            id,
-            status,
-            changes,
-            diff,
-            message,
-            disrupts,
-        } in result.details.resources
+        for ResourceReport { id, status, changes, diff, message, disrupts } in
+            result.details.resources
         {
             let (kind, name) = id.split_once(':').unwrap_or(("resource", &id));
             let message = message.unwrap_or_default();
@@ -342,11 +324,7 @@ fn add_previews(report: &mut PlanReport, previews: Results) {
                 Outcome::Changed => {
                     let changes: Vec<_> = changes.iter().map(ToString::to_string).collect();
                     (
-                        if disrupts && kind == "service" {
-                            Verb::Restart
-                        } else {
-                            Verb::Change
-                        },
+                        if disrupts && kind == "service" { Verb::Restart } else { Verb::Change },
                         changes.join(", "),
                     )
                 }

@@ -46,10 +46,7 @@ impl Folder {
     }
 
     pub fn place(self: &Arc<Self>, name: impl Into<OsString>) -> Place {
-        Place {
-            folder: self.clone(),
-            name: name.into(),
-        }
+        Place { folder: self.clone(), name: name.into() }
     }
 }
 
@@ -95,11 +92,7 @@ impl Place {
                 metadata = opened.metadata()?;
                 file = metadata.is_file().then_some(opened);
             }
-            Ok(Entry {
-                place: self.clone(),
-                metadata,
-                file,
-            })
+            Ok(Entry { place: self.clone(), metadata, file })
         };
         if_found(look()).with_context(|| format!("cannot read {}", self.real_path().display()))
     }
@@ -121,20 +114,15 @@ impl Place {
                 .create(self.path())?;
             let folder = self.hold()?.context("it vanished")?;
             let found = folder.metadata()?;
-            ensure!(
-                found.is_dir() && is_trusted(found.uid()),
-                "it was swapped for something else"
-            );
+            ensure!(found.is_dir() && is_trusted(found.uid()), "it was swapped for something else");
             Ok(Arc::new(folder))
         };
         make().with_context(|| format!("cannot make {}", self.real_path().display()))
     }
 
     fn hold(&self) -> Result<Option<Folder>> {
-        let opened = OpenOptions::new()
-            .read(true)
-            .custom_flags(O_PATH | O_NOFOLLOW)
-            .open(self.path());
+        let opened =
+            OpenOptions::new().read(true).custom_flags(O_PATH | O_NOFOLLOW).open(self.path());
         let handle = if_found(opened)
             .with_context(|| format!("cannot open {}", self.real_path().display()))?;
         Ok(handle.map(|handle| Folder {
@@ -189,17 +177,8 @@ impl<'a> Disk<'a> {
         let real_path = host.root().to_owned();
         let handle = File::open(&real_path)
             .with_context(|| format!("cannot open {}", real_path.display()))?;
-        let root = Arc::new(Folder {
-            handle,
-            parent: None,
-            real_path,
-        });
-        Ok(Self {
-            host,
-            root,
-            known: HashMap::new(),
-            unsynced: HashMap::new(),
-        })
+        let root = Arc::new(Folder { handle, parent: None, real_path });
+        Ok(Self { host, root, known: HashMap::new(), unsynced: HashMap::new() })
     }
 
     /// Call this when folders may have been moved or removed.
@@ -234,8 +213,7 @@ impl<'a> Disk<'a> {
             self.sync()?;
         }
         if !self.unsynced.contains_key(&folder.real_path) {
-            self.unsynced
-                .insert(folder.real_path.clone(), folder.clone());
+            self.unsynced.insert(folder.real_path.clone(), folder.clone());
         }
         Ok(())
     }
@@ -245,17 +223,12 @@ impl<'a> Disk<'a> {
         if folders.len() > FEW {
             return sync_file_systems(folders.iter().map(Arc::as_ref));
         }
-        folders
-            .iter()
-            .try_for_each(|folder| Ok(File::open(folder.path())?.sync_all()?))
+        folders.iter().try_for_each(|folder| Ok(File::open(folder.path())?.sync_all()?))
     }
 
     fn split<'p>(&self, path: &'p AbsPath) -> Result<(&'p Path, &'p OsStr)> {
         let relative = self.host.relative(path.as_path());
-        relative
-            .parent()
-            .zip(relative.file_name())
-            .context("the root folder cannot be managed")
+        relative.parent().zip(relative.file_name()).context("the root folder cannot be managed")
     }
 
     fn resolve(&mut self, relative: &Path, make: bool) -> Result<Option<Arc<Folder>>> {
@@ -318,11 +291,7 @@ impl<'a> Disk<'a> {
         links: &mut usize,
     ) -> Result<Option<Arc<Folder>>> {
         *links += 1;
-        ensure!(
-            *links <= MOST_LINKS,
-            "{} leads through too many links",
-            link.real_path.display()
-        );
+        ensure!(*links <= MOST_LINKS, "{} leads through too many links", link.real_path.display());
         let target = PathBuf::from(nix::fcntl::readlinkat(&link.handle, "")?);
         let (from, path) = match target.is_absolute() {
             true => (self.root.clone(), self.host.relative(&target)),

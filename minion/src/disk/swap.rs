@@ -27,8 +27,7 @@ impl Attributes {
         }
         // After the owner, since a change of owner clears the set-ID bits.
         if let Some(mode) = self.mode {
-            file.set_permissions(Permissions::from_mode(mode))
-                .context("cannot set the mode")?;
+            file.set_permissions(Permissions::from_mode(mode)).context("cannot set the mode")?;
         }
         Ok(())
     }
@@ -57,22 +56,13 @@ impl Swap {
                 .create_new(true)
                 .mode(0o600)
                 .open(temporary.path())?;
-            let mut swap = Self {
-                place,
-                temporary,
-                file: None,
-            };
+            let mut swap = Self { place, temporary, file: None };
             let file = swap.file.insert(file);
             fill(file)?;
             let old = old.and_then(|old| Some((old.file.as_ref()?, &old.metadata)));
             let uid = wanted.uid.or(old.map(|(_, found)| found.uid()));
             let gid = wanted.gid.or(old.map(|(_, found)| found.gid()));
-            Attributes {
-                uid,
-                gid,
-                mode: None,
-            }
-            .set_on(file)?;
+            Attributes { uid, gid, mode: None }.set_on(file)?;
             if let Some((old, _)) = old {
                 copy_extended_attributes(old, file)?;
             }
@@ -107,10 +97,7 @@ impl Drop for Swap {
 pub fn sync_swaps(swaps: &[&Swap]) -> Result<()> {
     let synced = match swaps.len() > FEW {
         true => sync_file_systems(swaps.iter().map(|swap| &*swap.place.folder)),
-        false => swaps
-            .iter()
-            .flat_map(|swap| &swap.file)
-            .try_for_each(|file| Ok(file.sync_all()?)),
+        false => swaps.iter().flat_map(|swap| &swap.file).try_for_each(|file| Ok(file.sync_all()?)),
     };
     synced.context("cannot sync to disk")
 }

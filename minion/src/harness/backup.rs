@@ -22,24 +22,13 @@ pub fn keep(host: &Host, old: &Entry, keep: u8) -> Result<()> {
     let copy = || {
         durable::private_folder(&folder)?;
         let name = humantime::format_rfc3339_nanos(SystemTime::now()).to_string();
-        let mut copy = OpenOptions::new()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(folder.join(name))?;
+        let mut copy =
+            OpenOptions::new().write(true).create_new(true).mode(0o600).open(folder.join(name))?;
         std::io::copy(&mut old.reader()?, &mut copy)?;
-        let mut versions: Vec<_> = folder
-            .read_dir()?
-            .flatten()
-            .map(|it| it.path())
-            .filter(|it| it.is_file())
-            .collect();
+        let mut versions: Vec<_> =
+            folder.read_dir()?.flatten().map(|it| it.path()).filter(|it| it.is_file()).collect();
         versions.sort();
-        versions
-            .iter()
-            .rev()
-            .skip(keep.into())
-            .try_for_each(fs::remove_file)?;
+        versions.iter().rev().skip(keep.into()).try_for_each(fs::remove_file)?;
         anyhow::Ok(())
     };
     copy().with_context(|| format!("cannot back up {}", path.display()))

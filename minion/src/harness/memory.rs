@@ -15,10 +15,7 @@ pub struct Memory {
 impl Memory {
     pub fn open(file: PathBuf, preview: bool) -> Result<Self> {
         let names = durable::read_json(&file)?.unwrap_or_default();
-        Ok(Self {
-            file: (!preview).then_some(file),
-            names,
-        })
+        Ok(Self { file: (!preview).then_some(file), names })
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -30,23 +27,17 @@ impl Memory {
         let new: Vec<_> = names.into_iter().filter(|name| !self.has(name)).collect();
         if !new.is_empty() {
             self.names.extend(new.iter().map(|name| name.to_string()));
-            self.save()
-                .inspect_err(|_| self.names.retain(|name| !new.contains(&name.as_str())))?;
+            self.save().inspect_err(|_| self.names.retain(|name| !new.contains(&name.as_str())))?;
         }
         Ok(new)
     }
 
     pub fn remove<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
-        let removed = names
-            .into_iter()
-            .filter(|name| self.names.remove(*name))
-            .count();
+        let removed = names.into_iter().filter(|name| self.names.remove(*name)).count();
         if removed > 0 { self.save() } else { Ok(()) }
     }
 
     fn save(&self) -> Result<()> {
-        self.file
-            .iter()
-            .try_for_each(|file| durable::write_json(file, &self.names))
+        self.file.iter().try_for_each(|file| durable::write_json(file, &self.names))
     }
 }

@@ -32,10 +32,7 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(host: Host) -> Self {
-        Self {
-            host,
-            staged: Mutex::new(None),
-        }
+        Self { host, staged: Mutex::new(None) }
     }
 
     /// Blocks, and must be called from a blocking thread of a Tokio runtime.
@@ -60,18 +57,12 @@ impl Engine {
         }
         let fresh = || Spool::new(self.spool_folder());
         if phase == Phase::Preview {
-            return Pass::new(
-                catalog,
-                Run::new(&self.host, phase, source, fresh(), progress)?,
-            )
-            .finish();
+            return Pass::new(catalog, Run::new(&self.host, phase, source, fresh(), progress)?)
+                .finish();
         }
         let _turn = self.wait_for_turn(progress)?;
         let spool = self.staged.lock().take().unwrap_or_else(fresh);
-        let pass = Pass::new(
-            catalog,
-            Run::new(&self.host, phase, source, spool, progress)?,
-        );
+        let pass = Pass::new(catalog, Run::new(&self.host, phase, source, spool, progress)?);
         if phase == Phase::Commit {
             return pass.finish();
         }

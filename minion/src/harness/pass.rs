@@ -51,13 +51,8 @@ impl<'a> Pass<'a> {
         let items = &catalog.resources;
         let mut reactions = vec![Vec::new(); items.len()];
         for item in items {
-            item.watches
-                .iter()
-                .for_each(|&watched| reactions[watched].push(item.id.clone()));
-            item.gates
-                .iter()
-                .flatten()
-                .for_each(|&gate| reactions[gate].push(gate_of(item)));
+            item.watches.iter().for_each(|&watched| reactions[watched].push(item.id.clone()));
+            item.gates.iter().flatten().for_each(|&gate| reactions[gate].push(gate_of(item)));
         }
         let (reports, stopped_by, batch) = Default::default();
         Self {
@@ -102,27 +97,18 @@ impl<'a> Pass<'a> {
         if !wanted.is_empty() {
             (self.run.progress)(Progress::Working("content".to_owned()));
         }
-        self.run.spool.fill(
-            self.run.source,
-            wanted.iter().map(|(_, hash)| *hash).collect(),
-        );
+        self.run.spool.fill(self.run.source, wanted.iter().map(|(_, hash)| *hash).collect());
         for (item, _) in wanted.iter().filter(|_| !preview) {
             self.run.id = &item.id;
             resource::of(&item.spec).stage(&mut self.run).ok();
         }
         self.run.early = false;
         // Fetching takes time, in which anything may have happened.
-        if wanted.is_empty() {
-            settled
-        } else {
-            vec![false; self.items.len()]
-        }
+        if wanted.is_empty() { settled } else { vec![false; self.items.len()] }
     }
 
     pub fn finish(mut self) -> Result<Vec<ResourceReport>> {
-        self.run
-            .secret
-            .add(self.items.iter().filter(|item| item.sensitive).map(holder))?;
+        self.run.secret.add(self.items.iter().filter(|item| item.sensitive).map(holder))?;
         let settled = self.stage();
         let mut anything_changed = false;
         for (position, item) in self.items.iter().enumerate() {
@@ -145,8 +131,7 @@ impl<'a> Pass<'a> {
             let status = report.status;
             anything_changed |= !matches!(status, Outcome::Unchanged | Outcome::Skipped);
             self.run.early = anything_changed && self.run.phase == Phase::Preview;
-            self.stopped_by
-                .push(stopped_by.or((status == Outcome::Failed).then_some(position)));
+            self.stopped_by.push(stopped_by.or((status == Outcome::Failed).then_some(position)));
             self.reports.push(report);
             if status != Outcome::Unchanged {
                 self.batch.push((position, self.run.deferred.take()));
@@ -187,10 +172,7 @@ impl<'a> Pass<'a> {
             Ok(report) => report,
             Err(error) if preview && (self.run.early || error.is::<Unknowable>()) => {
                 // If it does change, its watchers will react.
-                self.run
-                    .owed
-                    .add(self.reactions[position].iter().map(String::as_str))
-                    .ok();
+                self.run.owed.add(self.reactions[position].iter().map(String::as_str)).ok();
                 let cause = self.describe(&error);
                 match error.is::<Unknowable>() {
                     true => plain(Outcome::Unknown, &cause),
@@ -226,10 +208,7 @@ impl<'a> Pass<'a> {
     fn converge(&mut self, position: usize) -> Result<ResourceReport> {
         let item = &self.items[position];
         let resource = resource::of(&item.spec);
-        let cue = Cue {
-            watching: item.watching,
-            triggered: self.run.owed.has(&item.id),
-        };
+        let cue = Cue { watching: item.watching, triggered: self.run.owed.has(&item.id) };
         let mut report = ResourceReport::new(&item.id, Outcome::Unchanged, None);
         if let Some(comparison) = resource.compare(&mut self.run, cue)? {
             report.status = Outcome::Changed;
@@ -246,20 +225,17 @@ impl<'a> Pass<'a> {
                 self.diff_budget -= report.diff.as_ref().map_or(0, String::len);
             }
             // Before the change, so that no crash can come between it and its reactions.
-            let newly_owed = self
-                .run
-                .owed
-                .add(self.reactions[position].iter().map(String::as_str))?;
+            let newly_owed =
+                self.run.owed.add(self.reactions[position].iter().map(String::as_str))?;
             if self.run.phase == Phase::Commit {
                 let applied = comparison.apply(&mut self.run);
-                match resource.lane() {
-                    // A file that failed is as it was.
-                    Lane::Files if applied.is_err() => self.run.owed.remove(newly_owed)?,
-                    Lane::Alone => self.run.forget(),
-                    _ => {}
+                if applied.is_err() && resource.is_all_or_nothing() {
+                    self.run.owed.remove(newly_owed)?;
                 }
-                if resource.lane() != Lane::Packages {
-                    self.run.packages.forget_lists();
+                match resource.lane() {
+                    Lane::Alone => self.run.forget(),
+                    Lane::Files => self.run.packages.forget_lists(),
+                    Lane::Packages => {}
                 }
                 applied?;
             }
@@ -282,9 +258,7 @@ impl<'a> Pass<'a> {
             self.run.secret.remove([holder(item)])?;
         }
         let gate = item.gates.as_ref().map(|_| gate_of(item));
-        self.run
-            .owed
-            .remove(gate.as_deref().into_iter().chain([item.id.as_str()]))
+        self.run.owed.remove(gate.as_deref().into_iter().chain([item.id.as_str()]))
     }
 
     fn finish_batch(&mut self) {
@@ -300,11 +274,8 @@ impl<'a> Pass<'a> {
                 None => {}
             }
         }
-        let together = sync_swaps(&swaps).and_then(|()| {
-            self.run
-                .packages
-                .transact(packages.iter().copied().flatten())
-        });
+        let together = sync_swaps(&swaps)
+            .and_then(|()| self.run.packages.transact(packages.iter().copied().flatten()));
         let alone = packages.len() == 1;
         let positions: Vec<_> = batch.iter().map(|(position, _)| *position).collect();
         for (position, deferred) in batch {
@@ -317,11 +288,9 @@ impl<'a> Pass<'a> {
                 continue;
             }
             let done = match (deferred, &together) {
-                (Deferred::Swap(swap), Ok(())) => self
-                    .run
-                    .disk
-                    .touch(&swap.place.folder)
-                    .and_then(|()| swap.commit()),
+                (Deferred::Swap(swap), Ok(())) => {
+                    self.run.disk.touch(&swap.place.folder).and_then(|()| swap.commit())
+                }
                 (Deferred::Packages(_), Ok(())) => Ok(()),
                 // One at a time, so that only the package at fault fails.
                 (Deferred::Packages(operations), Err(_)) if !alone || item.retry.is_some() => {
@@ -337,9 +306,7 @@ impl<'a> Pass<'a> {
             self.run.forget();
         }
         if let Err(error) = self.run.disk.sync() {
-            positions
-                .iter()
-                .for_each(|position| self.fail(*position, &error));
+            positions.iter().for_each(|position| self.fail(*position, &error));
         }
         for position in positions {
             (self.run.progress)(Progress::Resource(self.reports[position].clone()));
@@ -359,13 +326,8 @@ impl<'a> Pass<'a> {
         if !self.run.sensitive || error.is::<Unknowable>() {
             return format!("{error:#}");
         }
-        let system = error
-            .downcast_ref::<std::io::Error>()
-            .map(|error| error.kind().to_string());
-        let cause = error
-            .downcast_ref::<Unsuccessful>()
-            .map(|ended| ended.how.clone())
-            .or(system);
+        let system = error.downcast_ref::<std::io::Error>().map(|error| error.kind().to_string());
+        let cause = error.downcast_ref::<Unsuccessful>().map(|ended| ended.how.clone()).or(system);
         format!(
             "{}; the details are hidden, since it holds a secret",
             cause.as_deref().unwrap_or("it failed")
@@ -375,11 +337,7 @@ impl<'a> Pass<'a> {
 
 /// `None` for binary content.
 fn unified_diff((old, new): &Texts) -> Option<String> {
-    let text = |bytes| {
-        str::from_utf8(bytes)
-            .ok()
-            .filter(|text| !text.contains('\0'))
-    };
+    let text = |bytes| str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     let diff = similar::TextDiff::configure()
         .timeout(Duration::from_millis(200))
         .diff_lines(text(old)?, text(new)?);

@@ -22,6 +22,11 @@ pub trait Resource {
         false
     }
 
+    /// Whether a failed `apply` leaves all as it was, so that nothing need react to it.
+    fn is_all_or_nothing(&self) -> bool {
+        false
+    }
+
     /// Looks, and changes nothing.
     fn observe(&self, run: &mut Run) -> Result<Self::Found>;
 
@@ -81,17 +86,8 @@ pub struct Step<A> {
 
 impl<A> Step<A> {
     pub fn new(action: A, what: impl Into<String>) -> Self {
-        let change = Change {
-            what: what.into(),
-            old: None,
-            new: None,
-        };
-        Self {
-            action,
-            change,
-            needs_content: false,
-            disrupts: false,
-        }
+        let change = Change { what: what.into(), old: None, new: None };
+        Self { action, change, needs_content: false, disrupts: false }
     }
 
     pub fn was(mut self, old: impl Display) -> Self {
@@ -105,10 +101,7 @@ impl<A> Step<A> {
     }
 
     pub fn needing_content(self) -> Self {
-        Self {
-            needs_content: true,
-            ..self
-        }
+        Self { needs_content: true, ..self }
     }
 
     pub fn disrupting(self, disrupts: bool) -> Self {
@@ -158,6 +151,7 @@ impl<R: Resource> Comparison for Compared<'_, R> {
 pub(super) trait AnyResource {
     fn lane(&self) -> Lane;
     fn skipped_in_sandbox(&self) -> bool;
+    fn is_all_or_nothing(&self) -> bool;
     fn stage(&self, run: &mut Run) -> Result<()>;
     /// `None` if all is as wanted.
     fn compare(&self, run: &mut Run, cue: Cue) -> Result<Option<Box<dyn Comparison + '_>>>;
@@ -172,6 +166,10 @@ impl<R: Resource> AnyResource for R {
         Resource::skipped_in_sandbox(self)
     }
 
+    fn is_all_or_nothing(&self) -> bool {
+        Resource::is_all_or_nothing(self)
+    }
+
     fn stage(&self, run: &mut Run) -> Result<()> {
         Resource::stage(self, run)
     }
@@ -179,13 +177,7 @@ impl<R: Resource> AnyResource for R {
     fn compare(&self, run: &mut Run, cue: Cue) -> Result<Option<Box<dyn Comparison + '_>>> {
         let found = self.observe(run)?;
         let steps = self.diff(&found, cue)?;
-        Ok((!steps.is_empty()).then(|| {
-            Box::new(Compared {
-                resource: self,
-                found,
-                steps,
-            }) as _
-        }))
+        Ok((!steps.is_empty()).then(|| Box::new(Compared { resource: self, found, steps }) as _))
     }
 }
 

@@ -82,6 +82,7 @@ impl<'a> Run<'a> {
     pub(super) fn forget(&mut self) {
         self.disk.forget();
         self.packages.forget();
+        self.packages.forget_lists();
         self.account_ids.clear();
     }
 
@@ -115,12 +116,8 @@ impl<'a> Run<'a> {
         let uid = |name: &Name| Ok(accounts::user(name)?.map(|user| user.uid.as_raw()));
         let gid = |name: &Name| Ok(accounts::group(name)?.map(|group| group.gid.as_raw()));
         Ok(Attributes {
-            uid: user
-                .map(|name| self.account_id("user", name, uid))
-                .transpose()?,
-            gid: group
-                .map(|name| self.account_id("group", name, gid))
-                .transpose()?,
+            uid: user.map(|name| self.account_id("user", name, uid)).transpose()?,
+            gid: group.map(|name| self.account_id("group", name, gid)).transpose()?,
             mode: None,
         })
     }
@@ -144,8 +141,7 @@ impl<'a> Run<'a> {
 
     pub fn back_up(&self, old: Option<&Entry>, keep: u8) -> Result<()> {
         // A secret that is being replaced should not linger.
-        old.filter(|_| !self.sensitive)
-            .map_or(Ok(()), |old| backup::keep(self.host, old, keep))
+        old.filter(|_| !self.sensitive).map_or(Ok(()), |old| backup::keep(self.host, old, keep))
     }
 
     pub fn validate(&self, swap: &Swap, command: Option<&Command>) -> Result<()> {
@@ -170,10 +166,7 @@ impl<'a> Run<'a> {
         let Some(entry) = self.disk.entry(path)? else {
             return Ok(None);
         };
-        ensure!(
-            entry.metadata.len() <= LARGEST_EDITED_FILE,
-            "{path} is too large to edit"
-        );
+        ensure!(entry.metadata.len() <= LARGEST_EDITED_FILE, "{path} is too large to edit");
         entry.bytes().map(Some)
     }
 
@@ -187,9 +180,7 @@ impl<'a> Run<'a> {
     ) -> Result<()> {
         let place = self.disk.make_place(path)?;
         let old = place.entry()?;
-        let swap = Swap::prepare(place, old.as_ref(), attributes, |file| {
-            file.write_all(bytes)
-        })?;
+        let swap = Swap::prepare(place, old.as_ref(), attributes, |file| file.write_all(bytes))?;
         self.validate(&swap, validate)?;
         self.back_up(old.as_ref(), DEFAULT_BACKUPS)?;
         sync_swaps(&[&swap])?;

@@ -50,10 +50,7 @@ impl Spool {
             durable::private_folder(&self.parent)?;
             self.folder = Some(TempDir::new_in(&self.parent)?);
         }
-        self.folder
-            .as_ref()
-            .map(TempDir::path)
-            .context("the spool has no folder")
+        self.folder.as_ref().map(TempDir::path).context("the spool has no folder")
     }
 
     pub(crate) fn claim_memory(&mut self, size: u64) -> bool {
@@ -71,9 +68,7 @@ impl Spool {
             && let Err(error) = source.fetch(&hashes, self)
         {
             for hash in hashes {
-                self.blobs
-                    .entry(hash)
-                    .or_insert_with(|| Err(format!("{error:#}")));
+                self.blobs.entry(hash).or_insert_with(|| Err(format!("{error:#}")));
             }
         }
     }

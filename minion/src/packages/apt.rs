@@ -30,10 +30,7 @@ fn when_unlocked(host: &Host, argv: &[&str]) -> Result<()> {
     loop {
         let mut process = Process::tool(host, argv).timeout(TRANSACTION_TIMEOUT);
         // needrestart would restart services, the minion among them, behind the states' backs.
-        process
-            .command
-            .env("DEBIAN_FRONTEND", "noninteractive")
-            .env("NEEDRESTART_SUSPEND", "1");
+        process.command.env("DEBIAN_FRONTEND", "noninteractive").env("NEEDRESTART_SUSPEND", "1");
         let Err(error) = process.succeed() else {
             return Ok(());
         };
@@ -50,22 +47,12 @@ fn when_unlocked(host: &Host, argv: &[&str]) -> Result<()> {
 /// apt wants a version in full.
 fn full_version(name: &Name, wanted: &Line, host: &Host) -> Result<String> {
     let listed = Process::tool(host, ["apt-cache", "madison", name.as_str()]).succeed()?;
-    let versions: Vec<_> = listed
-        .lines()
-        .filter_map(|line| line.split('|').nth(1))
-        .map(str::trim)
-        .collect();
-    let found = versions.iter().find(|version| {
-        Installed {
-            version: Some(version.to_string()),
-        }
-        .is(wanted)
-    });
+    let versions: Vec<_> =
+        listed.lines().filter_map(|line| line.split('|').nth(1)).map(str::trim).collect();
+    let found =
+        versions.iter().find(|version| Installed { version: Some(version.to_string()) }.is(wanted));
     let found = found.with_context(|| {
-        format!(
-            "there is no version {wanted} of {name}; there is: {}",
-            versions.join(", ")
-        )
+        format!("there is no version {wanted} of {name}; there is: {}", versions.join(", "))
     })?;
     Ok(format!("{name}={found}"))
 }
@@ -75,40 +62,27 @@ impl Backend for Apt {
         let format =
             "-f=${db:Status-Status}\t${Package}\t${Architecture}\t${Version}\t${Provides}\n";
         let mut all = HashMap::new();
-        for line in Process::tool(host, ["dpkg-query", "-W", format])
-            .succeed()?
-            .lines()
-        {
+        for line in Process::tool(host, ["dpkg-query", "-W", format]).succeed()?.lines() {
             let ["installed", name, architecture, version, provides] =
                 line.split('\t').collect::<Vec<_>>()[..]
             else {
                 continue;
             };
             for name in [name.to_owned(), format!("{name}:{architecture}")] {
-                all.insert(
-                    name,
-                    Installed {
-                        version: Some(version.to_owned()),
-                    },
-                );
+                all.insert(name, Installed { version: Some(version.to_owned()) });
             }
-            for provided in provides
-                .split(',')
-                .filter_map(|entry| entry.split_whitespace().next())
+            for provided in provides.split(',').filter_map(|entry| entry.split_whitespace().next())
             {
-                all.entry(provided.to_owned())
-                    .or_insert(Installed { version: None });
+                all.entry(provided.to_owned()).or_insert(Installed { version: None });
             }
         }
         Ok(all)
     }
 
     fn held(&self, host: &Host) -> Result<Vec<String>> {
-        let selections = Process::tool(
-            host,
-            ["dpkg-query", "-W", "-f=${db:Status-Want} ${Package}\n"],
-        )
-        .succeed()?;
+        let selections =
+            Process::tool(host, ["dpkg-query", "-W", "-f=${db:Status-Want} ${Package}\n"])
+                .succeed()?;
         Ok(selections
             .lines()
             .filter_map(|line| line.strip_prefix("hold "))
@@ -122,12 +96,7 @@ impl Backend for Apt {
 
     fn upgrades(&self, host: &Host) -> Result<Vec<Upgrade>> {
         let argv = [
-            &[
-                "apt-get",
-                "--simulate",
-                "--with-new-pkgs",
-                "-oDir::Log::Planner=",
-            ][..],
+            &["apt-get", "--simulate", "--with-new-pkgs", "-oDir::Log::Planner="][..],
             &READ_ONLY,
             &["upgrade"],
         ]
@@ -136,16 +105,10 @@ impl Backend for Apt {
         let upgrade = |line: &str| {
             let (name, rest) = line.strip_prefix("Inst ")?.split_once(" [")?;
             let version = rest.split_once("] (")?.1.split(' ').next()?;
-            (!name.contains(' ')).then(|| Upgrade {
-                name: name.to_owned(),
-                version: version.to_owned(),
-            })
+            (!name.contains(' '))
+                .then(|| Upgrade { name: name.to_owned(), version: version.to_owned() })
         };
-        Ok(Process::tool(host, argv)
-            .succeed()?
-            .lines()
-            .filter_map(upgrade)
-            .collect())
+        Ok(Process::tool(host, argv).succeed()?.lines().filter_map(upgrade).collect())
     }
 
     fn carry_out(&self, operations: &[&Operation], host: &Host) -> Result<()> {
@@ -168,9 +131,6 @@ impl Backend for Apt {
                 other => names.extend(other.name().map(str::to_owned)),
             }
         }
-        when_unlocked(
-            host,
-            &[command, names.iter().map(String::as_str).collect()].concat(),
-        )
+        when_unlocked(host, &[command, names.iter().map(String::as_str).collect()].concat())
     }
 }

@@ -49,11 +49,7 @@ impl Installed {
 
 impl std::fmt::Display for Installed {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(
-            self.version
-                .as_deref()
-                .unwrap_or("provided by another package"),
-        )
+        f.write_str(self.version.as_deref().unwrap_or("provided by another package"))
     }
 }
 
@@ -98,14 +94,7 @@ pub struct Packages<'a> {
 
 impl<'a> Packages<'a> {
     pub fn new(host: &'a Host, phase: Phase) -> Self {
-        Self {
-            host,
-            phase,
-            installed: None,
-            held: None,
-            upgrades: None,
-            refreshed: false,
-        }
+        Self { host, phase, installed: None, held: None, upgrades: None, refreshed: false }
     }
 
     pub fn forget(&mut self) {
@@ -136,9 +125,7 @@ impl<'a> Packages<'a> {
         if self.phase == Phase::Commit {
             self.refresh()?;
         }
-        Ok(remember(&mut self.upgrades, || {
-            backend()?.upgrades(self.host)
-        })?)
+        Ok(remember(&mut self.upgrades, || backend()?.upgrades(self.host))?)
     }
 
     fn refresh(&mut self) -> Result<()> {
@@ -196,9 +183,7 @@ fn remember<T>(slot: &mut Option<T>, find: impl FnOnce() -> Result<T>) -> Result
 
 #[test]
 fn a_wanted_version_may_leave_out_epoch_and_release() {
-    let installed = Installed {
-        version: Some("2:1.22.1-9".to_owned()),
-    };
+    let installed = Installed { version: Some("2:1.22.1-9".to_owned()) };
     let is = |wanted: &str| installed.is(&wanted.parse().unwrap());
     assert!(is("2:1.22.1-9") && is("1.22.1-9") && is("1.22.1") && is("1.22.*"));
     assert!(!is("1.22") && !is("1.22.10") && !is("1:1.22.1-9"));

@@ -22,23 +22,15 @@ impl Backend for Rpm {
     fn installed(&self, host: &Host) -> Result<HashMap<String, Installed>> {
         let format = "%{NAME}\t%|EPOCH?{%{EPOCH}:}|%{VERSION}-%{RELEASE}[\t%{PROVIDENAME}]\n";
         let mut all = HashMap::new();
-        for line in Process::tool(host, ["rpm", "-qa", "--queryformat", format])
-            .succeed()?
-            .lines()
+        for line in Process::tool(host, ["rpm", "-qa", "--queryformat", format]).succeed()?.lines()
         {
             let [name, version, ref provides @ ..] = line.split('\t').collect::<Vec<_>>()[..]
             else {
                 continue;
             };
-            all.insert(
-                name.to_owned(),
-                Installed {
-                    version: Some(version.to_owned()),
-                },
-            );
+            all.insert(name.to_owned(), Installed { version: Some(version.to_owned()) });
             for provided in provides.iter().filter(|provided| !provided.contains('(')) {
-                all.entry(provided.to_string())
-                    .or_insert(Installed { version: None });
+                all.entry(provided.to_string()).or_insert(Installed { version: None });
             }
         }
         Ok(all)
@@ -54,11 +46,7 @@ impl Backend for Rpm {
         let list =
             saltern_common::durable::if_found(std::fs::read_to_string(path))?.unwrap_or_default();
         let name = |line: &str| Some(line.rsplitn(3, '-').nth(2)?.rsplit(':').next()?.to_owned());
-        Ok(list
-            .lines()
-            .filter(|line| !line.starts_with(['#', '!']))
-            .filter_map(name)
-            .collect())
+        Ok(list.lines().filter(|line| !line.starts_with(['#', '!'])).filter_map(name).collect())
     }
 
     fn refresh(&self, host: &Host) -> Result<()> {
@@ -67,13 +55,9 @@ impl Backend for Rpm {
     }
 
     fn upgrades(&self, host: &Host) -> Result<Vec<Upgrade>> {
-        let listed = self
-            .tool(host, &["--cacheonly", "check-update"])
-            .expect(&[0, 100]);
+        let listed = self.tool(host, &["--cacheonly", "check-update"]).expect(&[0, 100]);
         let listed = text(
-            &listed
-                .context(Unknowable("known once the lists of packages are fetched"))?
-                .stdout,
+            &listed.context(Unknowable("known once the lists of packages are fetched"))?.stdout,
         );
         // NAME.ARCHITECTURE VERSION REPOSITORY, wrapped if it is long
         let words: Vec<_> = listed

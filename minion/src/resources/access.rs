@@ -18,27 +18,13 @@ pub fn differences<A>(
     action: impl Fn() -> A,
 ) -> Vec<Step<A>> {
     let mut steps = Vec::new();
-    if let Some((name, _)) = access
-        .owner
-        .as_ref()
-        .zip(wanted.uid.filter(|uid| *uid != found.uid()))
+    if let Some((name, _)) = access.owner.as_ref().zip(wanted.uid.filter(|uid| *uid != found.uid()))
     {
-        steps.push(
-            Step::new(action(), "owner")
-                .was(accounts::user_name(found.uid()))
-                .to(name),
-        );
+        steps.push(Step::new(action(), "owner").was(accounts::user_name(found.uid())).to(name));
     }
-    if let Some((name, _)) = access
-        .group
-        .as_ref()
-        .zip(wanted.gid.filter(|gid| *gid != found.gid()))
+    if let Some((name, _)) = access.group.as_ref().zip(wanted.gid.filter(|gid| *gid != found.gid()))
     {
-        steps.push(
-            Step::new(action(), "group")
-                .was(accounts::group_name(found.gid()))
-                .to(name),
-        );
+        steps.push(Step::new(action(), "group").was(accounts::group_name(found.gid())).to(name));
     }
     let mode = Mode::new(found.mode());
     if let Some(bits) = wanted.mode.filter(|bits| *bits != mode.bits()) {

@@ -25,11 +25,7 @@ impl Resource for Check {
 
     fn observe(&self, run: &mut Run) -> Result<()> {
         ensure!(!run.early, Unknowable("checked after the changes above"));
-        let patience = if run.phase == Phase::Preview {
-            Duration::ZERO
-        } else {
-            self.timeout.0
-        };
+        let patience = if run.phase == Phase::Preview { Duration::ZERO } else { self.timeout.0 };
         let deadline = Instant::now() + patience;
         let (mut pause, mut restarts_at_first) = (FIRST_PAUSE, None);
         loop {
@@ -82,9 +78,7 @@ fn has_died(service: &Name, host: &Host, restarts_at_first: &mut Option<u64>) ->
 }
 
 fn probe(check: &Check, host: &Host) -> Result<()> {
-    let timeout = PROBE_TIMEOUT
-        .min(check.timeout.0)
-        .max(Duration::from_secs(1));
+    let timeout = PROBE_TIMEOUT.min(check.timeout.0).max(Duration::from_secs(1));
     match (&check.http, &check.tcp, &check.command) {
         (Some(url), _, _) => get(url.as_str(), check.status, timeout)
             .and_then(|body| test_answer(check, &body))
@@ -135,10 +129,7 @@ fn test_answer(check: &Check, answer: &str) -> Result<()> {
     }
     let document: serde_json::Value =
         serde_json::from_str(answer).context("the answer is not JSON")?;
-    check
-        .json
-        .iter()
-        .try_for_each(|(path, wanted)| test_json(&document, path, wanted))
+    check.json.iter().try_for_each(|(path, wanted)| test_json(&document, path, wanted))
 }
 
 /// A table is taken key by key, so that `json.a.b = 1` and `json."a.b" = 1` say the same.
@@ -148,20 +139,10 @@ fn test_json(document: &serde_json::Value, path: &str, wanted: &serde_json::Valu
             .iter()
             .try_for_each(|(key, wanted)| test_json(document, &format!("{path}.{key}"), wanted));
     }
-    let pointer = format!(
-        "/{}",
-        path.replace('~', "~0").replace('/', "~1").replace('.', "/")
-    );
-    let found = document
-        .pointer(&pointer)
-        .with_context(|| format!("the answer has no {path}"))?;
-    let same_number = found
-        .as_f64()
-        .zip(wanted.as_f64())
-        .is_some_and(|(found, wanted)| found == wanted);
-    ensure!(
-        found == wanted || same_number,
-        "{path} is {found}, not {wanted}"
-    );
+    let pointer = format!("/{}", path.replace('~', "~0").replace('/', "~1").replace('.', "/"));
+    let found = document.pointer(&pointer).with_context(|| format!("the answer has no {path}"))?;
+    let same_number =
+        found.as_f64().zip(wanted.as_f64()).is_some_and(|(found, wanted)| found == wanted);
+    ensure!(found == wanted || same_number, "{path} is {found}, not {wanted}");
     Ok(())
 }

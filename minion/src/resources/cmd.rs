@@ -26,38 +26,20 @@ impl Resource for Cmd {
     type Action = ();
 
     fn observe(&self, run: &mut Run) -> Result<Found> {
-        let succeeds = |guard| {
-            process(self, guard, run.host)
-                .finish()
-                .map(|ran| ran.exit_code == 0)
-        };
-        let mut done = self
-            .creates
-            .as_ref()
-            .map(|path| run.host.locate(path).try_exists())
-            .transpose()?;
+        let succeeds =
+            |guard| process(self, guard, run.host).finish().map(|ran| ran.exit_code == 0);
+        let mut done =
+            self.creates.as_ref().map(|path| run.host.locate(path).try_exists()).transpose()?;
         if let Some(unless) = self.unless.as_ref().filter(|_| done != Some(true)) {
             done = Some(succeeds(unless)?);
         }
-        Ok(Found {
-            done,
-            allowed: self.onlyif.as_ref().map_or(Ok(true), succeeds)?,
-        })
+        Ok(Found { done, allowed: self.onlyif.as_ref().map_or(Ok(true), succeeds)? })
     }
 
     fn diff(&self, found: &Found, cue: Cue) -> Result<Vec<Step<()>>> {
         let due = (cue.watching && cue.triggered) || !found.done.unwrap_or(cue.watching);
-        let first_line = || {
-            self.run
-                .to_string()
-                .lines()
-                .next()
-                .unwrap_or_default()
-                .to_owned()
-        };
-        Ok(Vec::from_iter(
-            (due && found.allowed).then(|| Step::new((), "run").to(first_line())),
-        ))
+        let first_line = || self.run.to_string().lines().next().unwrap_or_default().to_owned();
+        Ok(Vec::from_iter((due && found.allowed).then(|| Step::new((), "run").to(first_line()))))
     }
 
     fn apply(&self, _: Found, _: Vec<()>, run: &mut Run) -> Result<()> {

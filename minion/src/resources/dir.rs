@@ -50,11 +50,7 @@ impl Resource for Dir {
             Some(((folder, _), claimed)) => unclaimed(folder, claimed, &self.exclude)?,
             None => Vec::new(),
         };
-        Ok(Found {
-            folder,
-            unclaimed,
-            wanted: run.attributes(&self.access)?,
-        })
+        Ok(Found { folder, unclaimed, wanted: run.attributes(&self.access)? })
     }
 
     fn diff(&self, found: &Found, _: Cue) -> Result<Vec<Step<Action>>> {
@@ -84,11 +80,7 @@ impl Resource for Dir {
                 Action::Remove => return run.remove(&self.path),
                 Action::Create => {
                     let mode = found.wanted.mode.or(Some(0o755));
-                    Attributes {
-                        mode,
-                        ..found.wanted
-                    }
-                    .set_on(&File::open(folder.path())?)?;
+                    Attributes { mode, ..found.wanted }.set_on(&File::open(folder.path())?)?;
                 }
                 Action::SetAccess => found.wanted.set_on(&File::open(folder.path())?)?,
                 Action::Purge(name) => {
@@ -120,12 +112,8 @@ fn unclaimed(folder: &Folder, claimed: &[String], exclude: &[String]) -> Result<
 /// A folder is spared if anything in it is, or might be.
 fn holds_excluded(path: &Path, exclude: &[WildMatch]) -> bool {
     let excluded = |entry: walkdir::DirEntry| {
-        exclude
-            .iter()
-            .any(|glob| glob.matches(&entry.file_name().to_string_lossy()))
+        exclude.iter().any(|glob| glob.matches(&entry.file_name().to_string_lossy()))
     };
-    let mut entries = walkdir::WalkDir::new(path)
-        .follow_root_links(false)
-        .into_iter();
+    let mut entries = walkdir::WalkDir::new(path).follow_root_links(false).into_iter();
     !exclude.is_empty() && entries.any(|entry| entry.map_or(true, excluded))
 }

@@ -18,12 +18,13 @@ impl Resource for Edit {
     type Found = Found;
     type Action = ();
 
+    fn is_all_or_nothing(&self) -> bool {
+        true
+    }
+
     fn observe(&self, run: &mut Run) -> Result<Found> {
         let old = run.read(&self.path)?;
-        let mode = run
-            .disk
-            .entry(&self.path)?
-            .map(|entry| Mode::new(entry.metadata.mode()));
+        let mode = run.disk.entry(&self.path)?.map(|entry| Mode::new(entry.metadata.mode()));
         ensure!(
             old.is_some() || self.create || self.absent,
             "there is no file {}; to make it, set `create = true`",
@@ -47,34 +48,21 @@ impl Resource for Edit {
     }
 
     fn texts(&self, found: &Found, _: &mut Run) -> Result<Option<Texts>> {
-        Ok(Some((
-            found.old.clone().unwrap_or_default(),
-            found.new.clone(),
-        )))
+        Ok(Some((found.old.clone().unwrap_or_default(), found.new.clone())))
     }
 
     fn apply(&self, found: Found, _: Vec<()>, run: &mut Run) -> Result<()> {
-        let attributes = Attributes {
-            mode: self.mode.map(Mode::bits),
-            ..Attributes::default()
-        };
+        let attributes = Attributes { mode: self.mode.map(Mode::bits), ..Attributes::default() };
         run.write(&self.path, &found.new, attributes, self.validate.as_ref())
     }
 }
 
 /// The file with the edit made. Every other byte stays, whatever its encoding or line ends.
 fn edited(edit: &Edit, old: &[u8]) -> Result<Vec<u8>> {
-    let (mark, old) = old.split_at(if old.starts_with("\u{feff}".as_bytes()) {
-        3
-    } else {
-        0
-    });
+    let (mark, old) = old.split_at(if old.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 });
     let lines: Vec<&[u8]> = old.split_inclusive(|byte| *byte == b'\n').collect();
-    let ending = if lines.first().is_some_and(|line| line.ends_with(b"\r\n")) {
-        "\r\n"
-    } else {
-        "\n"
-    };
+    let ending =
+        if lines.first().is_some_and(|line| line.ends_with(b"\r\n")) { "\r\n" } else { "\n" };
     let (places, wanted) = match &edit.marker {
         Some(marker) => block(edit, marker.as_str(), &lines)?,
         None => line(edit, &lines),
@@ -97,11 +85,7 @@ fn edited(edit: &Edit, old: &[u8]) -> Result<Vec<u8>> {
         }
     };
     for (place, line) in lines.iter().enumerate() {
-        if places.binary_search(&place).is_ok() {
-            insert(&mut new)
-        } else {
-            new.extend(*line)
-        }
+        if places.binary_search(&place).is_ok() { insert(&mut new) } else { new.extend(*line) }
     }
     insert(&mut new);
     Ok(new)
@@ -116,29 +100,17 @@ fn bare(line: &[u8]) -> &[u8] {
 type Replacement = (Vec<usize>, Vec<String>);
 
 fn line(edit: &Edit, lines: &[&[u8]]) -> Replacement {
-    let glob = edit
-        .replaces
-        .as_ref()
-        .map(|glob| WildMatch::new(glob.as_str()));
+    let glob = edit.replaces.as_ref().map(|glob| WildMatch::new(glob.as_str()));
     let matches = |line: &[u8]| {
-        edit.line
-            .as_ref()
-            .is_some_and(|wanted| wanted.as_str().as_bytes() == line)
-            || glob
-                .as_ref()
-                .is_some_and(|glob| glob.matches(&String::from_utf8_lossy(line)))
+        edit.line.as_ref().is_some_and(|wanted| wanted.as_str().as_bytes() == line)
+            || glob.as_ref().is_some_and(|glob| glob.matches(&String::from_utf8_lossy(line)))
     };
-    let places = (0..lines.len())
-        .filter(|place| matches(bare(lines[*place])))
-        .collect();
+    let places = (0..lines.len()).filter(|place| matches(bare(lines[*place]))).collect();
     (places, edit.line.iter().map(ToString::to_string).collect())
 }
 
 fn block(edit: &Edit, marker: &str, lines: &[&[u8]]) -> Result<Replacement> {
-    let comment = edit
-        .comment
-        .as_ref()
-        .map_or("#", |comment| comment.as_str());
+    let comment = edit.comment.as_ref().map_or("#", |comment| comment.as_str());
     let [begin, end] = ["BEGIN", "END"].map(|edge| format!("{comment} {edge} saltern {marker}"));
     let find = |edge: &str| -> Vec<usize> {
         (0..lines.len())
@@ -153,16 +125,10 @@ fn block(edit: &Edit, marker: &str, lines: &[&[u8]]) -> Result<Replacement> {
             edit.path
         ),
     };
-    let body: Vec<_> = edit
-        .block
-        .iter()
-        .flat_map(|block| block.lines())
-        .map(str::to_owned)
-        .collect();
+    let body: Vec<_> =
+        edit.block.iter().flat_map(|block| block.lines()).map(str::to_owned).collect();
     ensure!(
-        !body
-            .iter()
-            .any(|line| [&*begin, &*end].contains(&line.trim())),
+        !body.iter().any(|line| [&*begin, &*end].contains(&line.trim())),
         "the block holds its own marker"
     );
     Ok((places, [vec![begin], body, vec![end]].concat()))
@@ -185,22 +151,10 @@ mod tests {
     #[test]
     fn a_line_takes_the_place_of_those_it_replaces() {
         let port = json!({"line": "Port 22", "replaces": "Port *"});
-        assert_eq!(
-            after(port.clone(), b"a\nPort 1\nb\nPort 2\n").unwrap(),
-            b"a\nPort 22\nb\n"
-        );
-        assert_eq!(
-            after(port.clone(), b"caf\xe9\r\nb").unwrap(),
-            b"caf\xe9\r\nb\r\nPort 22\r\n"
-        );
-        assert_eq!(
-            after(port, b"\xef\xbb\xbfPort 22").unwrap(),
-            b"\xef\xbb\xbfPort 22"
-        );
-        assert_eq!(
-            after(json!({"replaces": "P*", "absent": true}), b"a\nP\n").unwrap(),
-            b"a\n"
-        );
+        assert_eq!(after(port.clone(), b"a\nPort 1\nb\nPort 2\n").unwrap(), b"a\nPort 22\nb\n");
+        assert_eq!(after(port.clone(), b"caf\xe9\r\nb").unwrap(), b"caf\xe9\r\nb\r\nPort 22\r\n");
+        assert_eq!(after(port, b"\xef\xbb\xbfPort 22").unwrap(), b"\xef\xbb\xbfPort 22");
+        assert_eq!(after(json!({"replaces": "P*", "absent": true}), b"a\nP\n").unwrap(), b"a\n");
     }
 
     #[test]
@@ -211,10 +165,7 @@ mod tests {
             after(block.clone(), old).unwrap(),
             b"a\n# BEGIN saltern m\nx\ny\n# END saltern m\nb\n"
         );
-        assert_eq!(
-            after(json!({"marker": "m", "absent": true}), old).unwrap(),
-            b"a\nb\n"
-        );
+        assert_eq!(after(json!({"marker": "m", "absent": true}), old).unwrap(), b"a\nb\n");
         assert!(after(block, b"# BEGIN saltern m\nthe rest of the file\n").is_err());
     }
 }

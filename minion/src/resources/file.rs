@@ -30,11 +30,11 @@ impl Resource for File {
 
     fn lane(&self) -> Lane {
         // A validating command must find the files before this one in place.
-        if self.validate.is_some() {
-            Lane::Alone
-        } else {
-            Lane::Files
-        }
+        if self.validate.is_some() { Lane::Alone } else { Lane::Files }
+    }
+
+    fn is_all_or_nothing(&self) -> bool {
+        true
     }
 
     fn observe(&self, run: &mut Run) -> Result<Found> {
@@ -43,29 +43,19 @@ impl Resource for File {
         let regular = entry.as_ref().filter(|entry| entry.file.is_some());
         if self.executable && wanted.mode.is_none() {
             let add_execute = |mode: u32| {
-                if mode & 0o100 == 0 {
-                    mode | (mode & 0o444) >> 2
-                } else {
-                    mode
-                }
+                if mode & 0o100 == 0 { mode | (mode & 0o444) >> 2 } else { mode }
             };
             wanted.mode =
                 Some(regular.map_or(0o755, |entry| add_execute(entry.metadata.mode() & 0o7777)));
         }
         let content_differs = match (regular, self.content) {
             (Some(entry), Some(content)) if !self.create_only => {
-                content
-                    .size
-                    .is_some_and(|size| size != entry.metadata.len())
+                content.size.is_some_and(|size| size != entry.metadata.len())
                     || Hash::of_reader(entry.reader()?)?.0 != content.hash
             }
             _ => false,
         };
-        Ok(Found {
-            entry,
-            content_differs,
-            wanted,
-        })
+        Ok(Found { entry, content_differs, wanted })
     }
 
     fn diff(&self, found: &Found, _: Cue) -> Result<Vec<Step<Action>>> {
@@ -94,10 +84,7 @@ impl Resource for File {
 
     fn texts(&self, found: &Found, run: &mut Run) -> Result<Option<Texts>> {
         let small = |size: u64| size <= LARGEST_DIFFED_FILE;
-        let Some(content) = self
-            .content
-            .filter(|content| content.size.is_some_and(small))
-        else {
+        let Some(content) = self.content.filter(|content| content.size.is_some_and(small)) else {
             return Ok(None);
         };
         let old = match &found.entry {
@@ -127,22 +114,17 @@ impl Resource for File {
                 })?
             }
             None => {
-                let blob = self
-                    .content
-                    .map(|content| run.content(content.hash))
-                    .transpose()?;
-                let swap = Swap::prepare(
-                    run.disk.make_place(&self.path)?,
-                    old,
-                    found.wanted,
-                    |file| match blob {
-                        Some(Blob::Memory(bytes)) => file.write_all(&bytes),
-                        Some(Blob::File(path)) => {
-                            io::copy(&mut std::fs::File::open(path)?, file).map(drop)
+                let blob = self.content.map(|content| run.content(content.hash)).transpose()?;
+                let swap =
+                    Swap::prepare(run.disk.make_place(&self.path)?, old, found.wanted, |file| {
+                        match blob {
+                            Some(Blob::Memory(bytes)) => file.write_all(&bytes),
+                            Some(Blob::File(path)) => {
+                                io::copy(&mut std::fs::File::open(path)?, file).map(drop)
+                            }
+                            None => Ok(()),
                         }
-                        None => Ok(()),
-                    },
-                )?;
+                    })?;
                 run.validate(&swap, self.validate.as_ref())?;
                 run.back_up(old, self.backups)?;
                 swap

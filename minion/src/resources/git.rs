@@ -49,21 +49,15 @@ fn resolve(repository: &Git, host: &Host) -> Result<(String, Option<String>)> {
         format!("refs/heads/{rev}"),
         rev.to_owned(),
     ];
-    let arguments = [
-        &["ls-remote", "--", url(repository)][..],
-        &names.each_ref().map(String::as_str),
-    ]
-    .concat();
+    let arguments =
+        [&["ls-remote", "--", url(repository)][..], &names.each_ref().map(String::as_str)].concat();
     let listed = git(repository, host, &arguments).succeed()?;
     let commit_of = |name: &String| {
         let (commit, _) = listed
             .lines()
             .filter_map(|line| line.split_once('\t'))
             .find(|(_, listed)| listed == name)?;
-        Some((
-            commit.to_owned(),
-            Some(name.trim_end_matches("^{}").to_owned()),
-        ))
+        Some((commit.to_owned(), Some(name.trim_end_matches("^{}").to_owned())))
     };
     names
         .iter()
@@ -77,9 +71,7 @@ impl Resource for Git {
 
     fn observe(&self, run: &mut Run) -> Result<Found> {
         let inside = |arguments: &[&str]| {
-            let ran = git(self, run.host, arguments)
-                .cwd(Some(&self.path))
-                .expect(&[0, 1])?;
+            let ran = git(self, run.host, arguments).cwd(Some(&self.path)).expect(&[0, 1])?;
             anyhow::Ok(text(&ran.stdout).trim().to_owned())
         };
         let clone = match run.disk.folder(self.path.as_path())? {
@@ -93,12 +85,7 @@ impl Resource for Git {
             }
             _ => None,
         };
-        Ok(Found {
-            clone,
-            wanted: (!self.absent)
-                .then(|| resolve(self, run.host))
-                .transpose()?,
-        })
+        Ok(Found { clone, wanted: (!self.absent).then(|| resolve(self, run.host)).transpose()? })
     }
 
     fn diff(&self, found: &Found, _: Cue) -> Result<Vec<Step<Action>>> {
@@ -139,10 +126,7 @@ impl Resource for Git {
         run.announce();
         let host = run.host;
         let inside = |arguments: &[&str]| {
-            git(self, host, arguments)
-                .cwd(Some(&self.path))
-                .succeed()
-                .map(drop)
+            git(self, host, arguments).cwd(Some(&self.path)).succeed().map(drop)
         };
         let set_url = || inside(&["config", "--", "remote.origin.url", url(self)]);
         for action in actions {
@@ -151,15 +135,10 @@ impl Resource for Git {
                     if run.disk.folder(self.path.as_path())?.is_none() {
                         // The URL is kept in the clone, and may hold a secret.
                         let mode = Some(if run.sensitive { 0o750 } else { 0o755 });
-                        let attributes = Attributes {
-                            mode,
-                            ..run.owners(self.user.as_ref(), None)?
-                        };
+                        let attributes =
+                            Attributes { mode, ..run.owners(self.user.as_ref(), None)? };
                         attributes.set_on(&File::open(
-                            run.disk
-                                .make_place(&self.path)?
-                                .make_private_folder()?
-                                .path(),
+                            run.disk.make_place(&self.path)?.make_private_folder()?.path(),
                         )?)?;
                     }
                     inside(&["init", "--quiet"])?;
@@ -167,12 +146,9 @@ impl Resource for Git {
                 }
                 (Action::SetUrl, _) => set_url()?,
                 (Action::Checkout, Some((commit, reference))) => {
-                    let reference = reference
-                        .as_deref()
-                        .unwrap_or("+refs/heads/*:refs/remotes/origin/*");
-                    inside(&[
-                        "fetch", "--quiet", "--tags", "--force", "--", "origin", reference,
-                    ])?;
+                    let reference =
+                        reference.as_deref().unwrap_or("+refs/heads/*:refs/remotes/origin/*");
+                    inside(&["fetch", "--quiet", "--tags", "--force", "--", "origin", reference])?;
                     let force = if self.force { "--force" } else { "--quiet" };
                     inside(&["checkout", "--quiet", force, "--detach", commit])?;
                 }

@@ -32,14 +32,10 @@ impl Resource for Group {
     fn apply(&self, found: Option<u32>, programs: Vec<&'static str>, run: &mut Run) -> Result<()> {
         for program in programs {
             let mut process = Process::tool(run.host, [program]);
+            process.command.args((self.system && found.is_none()).then_some("--system"));
             process
                 .command
-                .args((self.system && found.is_none()).then_some("--system"));
-            process.command.args(
-                self.gid
-                    .filter(|_| !self.absent)
-                    .map(|gid| format!("--gid={gid}")),
-            );
+                .args(self.gid.filter(|_| !self.absent).map(|gid| format!("--gid={gid}")));
             process.command.arg(self.name.as_str());
             process.succeed()?;
         }

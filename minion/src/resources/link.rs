@@ -21,6 +21,10 @@ impl Resource for Link {
         Lane::Files
     }
 
+    fn is_all_or_nothing(&self) -> bool {
+        true
+    }
+
     fn observe(&self, run: &mut Run) -> Result<Found> {
         let entry = run.disk.entry(&self.path)?;
         let link = entry.as_ref().filter(|entry| entry.metadata.is_symlink());
@@ -34,11 +38,7 @@ impl Resource for Link {
             true => run.host.root().join(run.host.relative(&target)),
             false => target,
         };
-        Ok(Found {
-            entry,
-            points_to,
-            wanted: wanted.map(on_node),
-        })
+        Ok(Found { entry, points_to, wanted: wanted.map(on_node) })
     }
 
     fn diff(&self, found: &Found, _: Cue) -> Result<Vec<Step<()>>> {

@@ -30,9 +30,7 @@ fn fstab_path() -> Result<AbsPath> {
 
 /// A field of fstab(5), as `/proc/self/mounts` has it too.
 fn field(text: &str) -> String {
-    text.replace('\\', "\\134")
-        .replace(' ', "\\040")
-        .replace('\t', "\\011")
+    text.replace('\\', "\\134").replace(' ', "\\040").replace('\t', "\\011")
 }
 
 fn device(mount: &Mount) -> &str {
@@ -40,52 +38,29 @@ fn device(mount: &Mount) -> &str {
 }
 
 fn filesystem(mount: &Mount) -> &str {
-    mount
-        .filesystem
-        .as_ref()
-        .map_or("auto", |name| name.as_str())
+    mount.filesystem.as_ref().map_or("auto", |name| name.as_str())
 }
 
 fn options(mount: &Mount) -> String {
     let options: Vec<_> = mount.options.iter().map(|option| option.as_str()).collect();
-    if options.is_empty() {
-        "defaults,nofail".to_owned()
-    } else {
-        options.join(",")
-    }
+    if options.is_empty() { "defaults,nofail".to_owned() } else { options.join(",") }
 }
 
 fn is_for(line: &str, path: &str) -> bool {
     !line.trim_start().starts_with('#')
-        && line
-            .split_whitespace()
-            .nth(1)
-            .is_some_and(|at| at.trim_end_matches('/') == field(path))
+        && line.split_whitespace().nth(1).is_some_and(|at| at.trim_end_matches('/') == field(path))
 }
 
 fn wanted_fstab(mount: &Mount, old: &str) -> String {
-    let pass = if device(mount).starts_with("/dev/") || device(mount).contains('=') {
-        "2"
-    } else {
-        "0"
-    };
-    let fields = [
-        device(mount),
-        mount.path.as_str(),
-        filesystem(mount),
-        &options(mount),
-        "0",
-        pass,
-    ]
-    .map(field);
+    let pass =
+        if device(mount).starts_with("/dev/") || device(mount).contains('=') { "2" } else { "0" };
+    let fields =
+        [device(mount), mount.path.as_str(), filesystem(mount), &options(mount), "0", pass]
+            .map(field);
     let mut ours = (!mount.absent).then(|| fields.join(" ") + "\n");
     let mut new = String::new();
     for line in old.split_inclusive('\n') {
-        if is_for(line, mount.path.as_str()) {
-            new.extend(ours.take())
-        } else {
-            new.push_str(line)
-        }
+        if is_for(line, mount.path.as_str()) { new.extend(ours.take()) } else { new.push_str(line) }
     }
     if ours.is_some() && !new.is_empty() && !new.ends_with('\n') {
         new.push('\n');
@@ -97,16 +72,12 @@ fn wanted_fstab(mount: &Mount, old: &str) -> String {
 fn block_device(mount: &Mount, host: &Host) -> Result<Option<PathBuf>> {
     let name = match device(mount) {
         path if path.starts_with("/dev/") => path.to_owned(),
-        tag if tag.contains('=') => Process::tool(host, ["findfs", tag])
-            .succeed()?
-            .trim()
-            .to_owned(),
+        tag if tag.contains('=') => {
+            Process::tool(host, ["findfs", tag]).succeed()?.trim().to_owned()
+        }
         _ => return Ok(None),
     };
-    Path::new(&name)
-        .canonicalize()
-        .map(Some)
-        .with_context(|| format!("there is no device {name}"))
+    Path::new(&name).canonicalize().map(Some).with_context(|| format!("there is no device {name}"))
 }
 
 /// No file system, partition table, or sign of RAID, LVM or encryption.
@@ -136,34 +107,19 @@ impl Resource for Mount {
             .folder(self.path.as_path())?
             .map(|folder| folder.real_path.display().to_string());
         let mounts = String::from_utf8_lossy(&std::fs::read("/proc/self/mounts")?).into_owned();
-        let line = mounts
-            .lines()
-            .rfind(|line| real_path.as_ref().is_some_and(|path| is_for(line, path)));
+        let line =
+            mounts.lines().rfind(|line| real_path.as_ref().is_some_and(|path| is_for(line, path)));
         let source = line.and_then(|line| line.split(' ').next());
-        let device = if self.absent {
-            None
-        } else {
-            block_device(self, run.host)?
-        };
+        let device = if self.absent { None } else { block_device(self, run.host)? };
         if let Some((source, device)) = source.zip(device.as_ref()) {
-            let same = Path::new(source)
-                .canonicalize()
-                .is_ok_and(|source| source == *device);
-            ensure!(
-                same,
-                "{source} is mounted at {}; unmount it first",
-                self.path
-            );
+            let same = Path::new(source).canonicalize().is_ok_and(|source| source == *device);
+            ensure!(same, "{source} is mounted at {}; unmount it first", self.path);
         }
         let blank = match device {
             Some(device) if source.is_none() => is_blank(&device, run.host)?,
             _ => false,
         };
-        Ok(Found {
-            fstab,
-            mounted: source.is_some(),
-            blank,
-        })
+        Ok(Found { fstab, mounted: source.is_some(), blank })
     }
 
     fn diff(&self, found: &Found, _: Cue) -> Result<Vec<Step<Action>>> {
@@ -171,10 +127,9 @@ impl Resource for Mount {
         let mut steps = Vec::new();
         match found.blank {
             true if self.format => steps.push(Step::new(Action::Format, "format").to(device(self))),
-            true => bail!(
-                "{} is blank; to make a file system on it, set `format = true`",
-                device(self)
-            ),
+            true => {
+                bail!("{} is blank; to make a file system on it, set `format = true`", device(self))
+            }
             false => {}
         }
         match (found.mounted, self.absent) {
@@ -199,10 +154,7 @@ impl Resource for Mount {
                 .collect::<String>()
                 .into_bytes()
         };
-        Ok(Some((
-            own(&found.fstab),
-            own(&wanted_fstab(self, &found.fstab)),
-        )))
+        Ok(Some((own(&found.fstab), own(&wanted_fstab(self, &found.fstab)))))
     }
 
     fn apply(&self, _: Found, actions: Vec<Action>, run: &mut Run) -> Result<()> {
@@ -212,8 +164,7 @@ impl Resource for Mount {
             let argv = match action {
                 Action::Format => vec!["mkfs", "-t", filesystem(self), device(self)],
                 Action::Mount => {
-                    run.disk
-                        .make_place(&self.path.join("any").map_err(anyhow::Error::msg)?)?;
+                    run.disk.make_place(&self.path.join("any").map_err(anyhow::Error::msg)?)?;
                     vec![
                         "mount",
                         "-t",
@@ -226,15 +177,9 @@ impl Resource for Mount {
                         path,
                     ]
                 }
-                Action::Remount => vec![
-                    "mount",
-                    "-o",
-                    &remount,
-                    "--source",
-                    device(self),
-                    "--target",
-                    path,
-                ],
+                Action::Remount => {
+                    vec!["mount", "-o", &remount, "--source", device(self), "--target", path]
+                }
                 Action::Unmount => vec!["umount", path],
                 Action::Save(fstab) => {
                     return run.write(

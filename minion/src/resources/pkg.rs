@@ -32,11 +32,7 @@ impl Resource for Pkg {
         let Some(name) = &self.name else {
             return Ok(Found::Upgrades(run.packages.upgrades()?.to_vec()));
         };
-        if self
-            .provides
-            .as_ref()
-            .is_some_and(|program| Host::has_program(program.as_str()))
-        {
+        if self.provides.as_ref().is_some_and(|program| Host::has_program(program.as_str())) {
             return Ok(Found::Moot);
         }
         if run.host.sandbox.is_some() {
@@ -69,14 +65,9 @@ impl Resource for Pkg {
 
     fn diff(&self, found: &Found, _: Cue) -> Result<Vec<Step<Operation>>> {
         let (name, installed, upgrade, held) = match (found, &self.name) {
-            (
-                Found::One {
-                    installed,
-                    upgrade,
-                    held,
-                },
-                Some(name),
-            ) => (name, installed, upgrade, *held),
+            (Found::One { installed, upgrade, held }, Some(name)) => {
+                (name, installed, upgrade, *held)
+            }
             (Found::Upgrades(upgrades), _) => {
                 let step = |it: &Upgrade| {
                     Step::new(Operation::UpgradeAll, format!("upgrade {} to", it.name))
@@ -98,9 +89,7 @@ impl Resource for Pkg {
             (None, Some(new), _) => Some(install("install").to(new)),
             (Some(old), Some(new), _) if !old.is(new) => Some(install("version").was(old).to(new)),
             (Some(old), _, Some(new)) => Some(
-                Step::new(Operation::Upgrade(name.clone()), "version")
-                    .was(old)
-                    .to(&new.version),
+                Step::new(Operation::Upgrade(name.clone()), "version").was(old).to(&new.version),
             ),
             _ => None,
         };

@@ -57,11 +57,7 @@ impl Resource for Service {
         if redefined {
             steps.push(Step::new(
                 Action::Define,
-                if definition.new.is_empty() {
-                    "remove"
-                } else {
-                    "define"
-                },
+                if definition.new.is_empty() { "remove" } else { "define" },
             ));
         } else if status.stale {
             steps.push(control(Verb::Reread));

@@ -45,28 +45,19 @@ impl Resource for Sysctl {
                 .with_context(|| format!("cannot read the kernel's setting {}", self.name))
         };
         let live = (!self.absent).then(read).transpose()?;
-        Ok(Found {
-            live: live.as_deref().map(spaced),
-            saved: run.read(&boot_path(self)?)?,
-        })
+        Ok(Found { live: live.as_deref().map(spaced), saved: run.read(&boot_path(self)?)? })
     }
 
     fn diff(&self, found: &Found, _: Cue) -> Result<Vec<Step<Action>>> {
         let Some((live, value)) = found.live.as_ref().zip(self.value.as_ref()) else {
             return Ok(Vec::from_iter(
-                found
-                    .saved
-                    .as_ref()
-                    .map(|_| Step::new(Action::Forget, "remove")),
+                found.saved.as_ref().map(|_| Step::new(Action::Forget, "remove")),
             ));
         };
         let value = spaced(value.as_str());
         let line = format!("{} = {value}\n", self.name);
-        let set = (*live != value).then(|| {
-            Step::new(Action::Set(value.clone()), "value")
-                .was(live)
-                .to(&value)
-        });
+        let set = (*live != value)
+            .then(|| Step::new(Action::Set(value.clone()), "value").was(live).to(&value));
         let save = found.saved.as_deref() != Some(line.as_bytes());
         Ok(set
             .into_iter()
@@ -79,12 +70,9 @@ impl Resource for Sysctl {
             Action::Set(value) => {
                 std::fs::write(kernel_path(self), value).context("the kernel refused the value")
             }
-            Action::Save(line) => run.write(
-                &boot_path(self)?,
-                line.as_bytes(),
-                Attributes::default(),
-                None,
-            ),
+            Action::Save(line) => {
+                run.write(&boot_path(self)?, line.as_bytes(), Attributes::default(), None)
+            }
             Action::Forget => run.remove(&boot_path(self)?),
         })
     }

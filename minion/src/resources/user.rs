@@ -28,25 +28,16 @@ pub enum Action {
 }
 
 fn keys_folder(account: &Account) -> Result<AbsPath> {
-    format!("{}/.ssh", account.dir.display())
-        .parse()
-        .map_err(anyhow::Error::msg)
+    format!("{}/.ssh", account.dir.display()).parse().map_err(anyhow::Error::msg)
 }
 
 fn keys_file(account: &Account) -> Result<AbsPath> {
-    keys_folder(account)?
-        .join("authorized_keys")
-        .map_err(anyhow::Error::msg)
+    keys_folder(account)?.join("authorized_keys").map_err(anyhow::Error::msg)
 }
 
 fn wanted_keys(user: &User) -> Option<Vec<u8>> {
     let keys = user.ssh_keys.as_ref().filter(|_| !user.absent)?;
-    Some(
-        keys.iter()
-            .flat_map(|key| [key.as_str().trim(), "\n"])
-            .collect::<String>()
-            .into_bytes(),
-    )
+    Some(keys.iter().flat_map(|key| [key.as_str().trim(), "\n"]).collect::<String>().into_bytes())
 }
 
 impl Resource for User {
@@ -60,12 +51,7 @@ impl Resource for User {
     fn observe(&self, run: &mut Run) -> Result<Found> {
         let account = accounts::user(&self.name)?;
         let mut missing_groups = Vec::new();
-        for name in self
-            .groups
-            .iter()
-            .chain(&self.group)
-            .filter(|_| !self.absent)
-        {
+        for name in self.groups.iter().chain(&self.group).filter(|_| !self.absent) {
             run.owners(None, Some(name))?;
             let member = accounts::group(name)?
                 .is_some_and(|group| group.mem.iter().any(|it| it == self.name.as_str()));
@@ -75,15 +61,8 @@ impl Resource for User {
             Some(account) => run.read(&keys_file(account)?)?.unwrap_or_default(),
             None => Vec::new(),
         };
-        let main_group = account
-            .as_ref()
-            .map(|account| accounts::group_name(account.gid.as_raw()));
-        Ok(Found {
-            account,
-            main_group: main_group.unwrap_or_default(),
-            missing_groups,
-            keys,
-        })
+        let main_group = account.as_ref().map(|account| accounts::group_name(account.gid.as_raw()));
+        Ok(Found { account, main_group: main_group.unwrap_or_default(), missing_groups, keys })
     }
 
     fn diff(&self, found: &Found, _: Cue) -> Result<Vec<Step<Action>>> {
@@ -135,11 +114,8 @@ impl Resource for User {
                 Action::Remove => vec!["userdel".to_owned()],
                 Action::WriteKeys => return write_keys(self, run),
             };
-            Process::tool(
-                run.host,
-                argv.iter().map(String::as_str).chain([self.name.as_str()]),
-            )
-            .succeed()?;
+            Process::tool(run.host, argv.iter().map(String::as_str).chain([self.name.as_str()]))
+                .succeed()?;
         }
         Ok(())
     }
@@ -152,11 +128,7 @@ fn settings(user: &User) -> [(&'static str, &'static str, Option<String>); 5] {
         ("group", "-g", user.group.as_ref().map(ToString::to_string)),
         ("home", "-d", user.home.as_ref().map(ToString::to_string)),
         ("shell", "-s", user.shell.as_ref().map(ToString::to_string)),
-        (
-            "comment",
-            "-c",
-            user.comment.as_ref().map(ToString::to_string),
-        ),
+        ("comment", "-c", user.comment.as_ref().map(ToString::to_string)),
     ]
 }
 
@@ -174,15 +146,7 @@ fn useradd(user: &User) -> Result<Vec<String>> {
         option("-g", user.name.as_str());
     }
     if !user.groups.is_empty() {
-        option(
-            "-G",
-            &user
-                .groups
-                .iter()
-                .map(Name::as_str)
-                .collect::<Vec<_>>()
-                .join(","),
-        );
+        option("-G", &user.groups.iter().map(Name::as_str).collect::<Vec<_>>().join(","));
     }
     for (_, flag, value) in settings(user) {
         value.iter().for_each(|value| option(flag, value));
@@ -202,14 +166,8 @@ fn write_keys(user: &User, run: &mut Run) -> Result<()> {
     };
     let folder = keys_folder(&account)?;
     if run.disk.entry(&folder)?.is_none() {
-        owned(0o700).set_on(&File::open(
-            run.disk.make_place(&folder)?.make_private_folder()?.path(),
-        )?)?;
+        owned(0o700)
+            .set_on(&File::open(run.disk.make_place(&folder)?.make_private_folder()?.path())?)?;
     }
-    run.write(
-        &keys_file(&account)?,
-        &wanted_keys(user).unwrap_or_default(),
-        owned(0o600),
-        None,
-    )
+    run.write(&keys_file(&account)?, &wanted_keys(user).unwrap_or_default(), owned(0o600), None)
 }

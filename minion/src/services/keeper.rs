@@ -31,26 +31,15 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 pub fn main() -> ExitCode {
     let keep = || {
         let mut arguments = std::env::args().skip(1);
-        let (name, host) = arguments
-            .next()
-            .zip(arguments.next())
-            .context("only the minion starts a keeper")?;
+        let (name, host) =
+            arguments.next().zip(arguments.next()).context("only the minion starts a keeper")?;
         let host: Host = serde_json::from_str(&host)?;
         let folder = ServiceFolder::new(&host, &name.parse().map_err(anyhow::Error::msg)?);
         let service =
             durable::read_json(&folder.definition())?.context("the service is not defined")?;
         nix::unistd::setsid()?;
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        runtime.block_on(
-            Keeper {
-                host,
-                folder,
-                service,
-            }
-            .keep(),
-        )
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(Keeper { host, folder, service }.keep())
     };
     keep().map_or_else(
         |error| {
@@ -97,11 +86,7 @@ impl Keeper {
             writeln!(log, "saltern: the service ended with {status}")?;
             // A full disk must not keep the service down.
             self.publish(false, restarts).ok();
-            pause = if since.elapsed() > LONGEST_PAUSE {
-                FIRST_PAUSE
-            } else {
-                pause
-            };
+            pause = if since.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { pause };
             tokio::select! {
                 () = sleep(pause) => if !self.restarts_after(status) { break },
                 _ = terminate.recv() => break,
@@ -136,20 +121,14 @@ impl Keeper {
 
     fn spawn(&self, log: &PipeWriter) -> Result<(Child, Pid)> {
         let service = &self.service;
-        let command = service
-            .command
-            .as_ref()
-            .context("the service has no command")?;
+        let command = service.command.as_ref().context("the service has no command")?;
         let mut process = Process::new(&self.host, command.argv())
             .user(service.user.as_ref())
             .cwd(service.cwd.as_ref())
             .env(&service.env)
             .tmp_sockets(service.tmp_sockets)
             .dying_with_parent();
-        process
-            .command
-            .stdout(log.try_clone()?)
-            .stderr(log.try_clone()?);
+        process.command.stdout(log.try_clone()?).stderr(log.try_clone()?);
         process.spawn()
     }
 
@@ -189,11 +168,7 @@ impl Keeper {
     fn publish(&self, running: bool, restarts: u64) -> Result<()> {
         durable::write_json(
             &self.folder.state(),
-            &KeeperState {
-                keeper: std::process::id(),
-                running,
-                restarts,
-            },
+            &KeeperState { keeper: std::process::id(), running, restarts },
         )
     }
 }

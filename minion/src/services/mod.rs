@@ -24,11 +24,7 @@ pub trait Manager {
 }
 
 pub fn manager(host: &Host) -> &'static dyn Manager {
-    if host.has_systemd() {
-        &systemd::Systemd
-    } else {
-        &supervised::Supervised
-    }
+    if host.has_systemd() { &systemd::Systemd } else { &supervised::Supervised }
 }
 
 pub struct Status {
@@ -86,14 +82,9 @@ pub fn with_log(error: anyhow::Error, name: &Name, run: &Run) -> anyhow::Error {
     match manager(run.host).log(name, run.host) {
         Ok(log) if !log.trim().is_empty() && !run.sensitive => {
             // A stack trace would push the line that matters out of sight.
-            let lines: Vec<_> = log
-                .lines()
-                .filter(|line| !line.trim_start().starts_with("at "))
-                .collect();
-            anyhow!(
-                "{error:#}\nthe log of {name} ends:\n{}",
-                last_lines(&lines.join("\n"))
-            )
+            let lines: Vec<_> =
+                log.lines().filter(|line| !line.trim_start().starts_with("at ")).collect();
+            anyhow!("{error:#}\nthe log of {name} ends:\n{}", last_lines(&lines.join("\n")))
         }
         _ => error,
     }

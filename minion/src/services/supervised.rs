@@ -64,9 +64,8 @@ impl ServiceFolder {
     }
 
     fn signal(&self, signal: Signal) -> Result<()> {
-        self.live_keeper()?.map_or(Ok(()), |state| {
-            Ok(kill(Pid::from_raw(state.keeper as i32), signal)?)
-        })
+        self.live_keeper()?
+            .map_or(Ok(()), |state| Ok(kill(Pid::from_raw(state.keeper as i32), signal)?))
     }
 
     fn stop(&self) -> Result<()> {
@@ -77,18 +76,9 @@ impl ServiceFolder {
 
 fn start(host: &Host, name: &Name) -> Result<()> {
     let mut command = Command::new("/proc/self/exe");
-    command
-        .arg0(keeper::PROGRAM)
-        .arg(name.as_str())
-        .arg(serde_json::to_string(host)?);
-    command
-        .current_dir("/")
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null());
-    let mut keeper = command
-        .spawn()
-        .context("cannot start the service's keeper")?;
+    command.arg0(keeper::PROGRAM).arg(name.as_str()).arg(serde_json::to_string(host)?);
+    command.current_dir("/").stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut keeper = command.spawn().context("cannot start the service's keeper")?;
     // The keeper closes its output once the service has started, having said why if it could not.
     let answer =
         std::io::read_to_string(keeper.stdout.take().context("the keeper has no output")?)?;
@@ -99,13 +89,7 @@ fn start(host: &Host, name: &Name) -> Result<()> {
 
 /// Starts what should run after a reboot.
 pub fn start_enabled(host: &Host) {
-    let folders = host
-        .data_dir
-        .join("services")
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten();
+    let folders = host.data_dir.join("services").read_dir().into_iter().flatten().flatten();
     for name in folders.filter_map(|folder| folder.file_name().to_str()?.parse::<Name>().ok()) {
         let status = Supervised.status(&name, host);
         if status.is_ok_and(|status| {
@@ -122,13 +106,8 @@ fn wanted_definition(service: &Service) -> Result<Vec<u8>> {
     if service.absent || service.command.is_none() {
         return Ok(Vec::new());
     }
-    let kept = Service {
-        running: true,
-        enabled: None,
-        reload: false,
-        drop_in: None,
-        ..service.clone()
-    };
+    let kept =
+        Service { running: true, enabled: None, reload: false, drop_in: None, ..service.clone() };
     Ok((serde_json::to_string_pretty(&kept)? + "\n").into_bytes())
 }
 
@@ -157,10 +136,7 @@ impl Manager for Supervised {
             run.note = Some("`drop_in` is skipped, since there is no systemd".to_owned());
         }
         let old = durable::read(&ServiceFolder::new(run.host, &service.name).definition())?;
-        Ok(Definition {
-            old: old.unwrap_or_default(),
-            new: wanted_definition(service)?,
-        })
+        Ok(Definition { old: old.unwrap_or_default(), new: wanted_definition(service)? })
     }
 
     fn define(&self, service: &Service, run: &mut Run) -> Result<()> {
@@ -185,9 +161,7 @@ impl Manager for Supervised {
 
     fn log(&self, name: &Name, host: &Host) -> Result<String> {
         let mut log = File::open(ServiceFolder::new(host, name).log())?;
-        log.seek(SeekFrom::Start(
-            log.metadata()?.len().saturating_sub(64 << 10),
-        ))?;
+        log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(64 << 10)))?;
         let mut bytes = Vec::new();
         log.read_to_end(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())

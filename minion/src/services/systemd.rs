@@ -17,10 +17,7 @@ impl Manager for Systemd {
         let shown =
             Process::tool(host, ["systemctl", "show", properties, &unit_name(name)]).succeed()?;
         let property = |key: &str| {
-            shown
-                .lines()
-                .find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
-                .unwrap_or("")
+            shown.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('=')).unwrap_or("")
         };
         let exists = property("LoadState") != "not-found";
         Ok(Status {
@@ -44,28 +41,19 @@ impl Manager for Systemd {
         let mut definition = Definition::default();
         for file in files(service, run)? {
             definition.old.extend(file.old.unwrap_or_default());
-            definition
-                .new
-                .extend(file.wanted.text.unwrap_or_default().bytes());
+            definition.new.extend(file.wanted.text.unwrap_or_default().bytes());
         }
         Ok(definition)
     }
 
     fn define(&self, service: &Service, run: &mut Run) -> Result<()> {
         for Compared { old, wanted } in files(service, run)? {
-            let mode = Some(if wanted.private || run.sensitive {
-                0o600
-            } else {
-                0o644
-            });
+            let mode = Some(if wanted.private || run.sensitive { 0o600 } else { 0o644 });
             match wanted.text {
                 Some(text) => run.write(
                     &wanted.path,
                     text.as_bytes(),
-                    Attributes {
-                        mode,
-                        ..Attributes::default()
-                    },
+                    Attributes { mode, ..Attributes::default() },
                     None,
                 )?,
                 None if old.is_some() => run.remove(&wanted.path)?,
@@ -87,22 +75,13 @@ impl Manager for Systemd {
             // Earlier failures may have used up the unit's allowance of starts.
             Process::tool(host, ["systemctl", "reset-failed", &unit]).finish()?;
         }
-        Process::tool(host, [vec!["systemctl"], arguments].concat())
-            .succeed()
-            .map(drop)
+        Process::tool(host, [vec!["systemctl"], arguments].concat()).succeed().map(drop)
     }
 
     fn log(&self, name: &Name, host: &Host) -> Result<String> {
         Process::tool(
             host,
-            [
-                "journalctl",
-                "--quiet",
-                "--lines=300",
-                "--output=cat",
-                "--unit",
-                &unit_name(name),
-            ],
+            ["journalctl", "--quiet", "--lines=300", "--output=cat", "--unit", &unit_name(name)],
         )
         .succeed()
     }
@@ -124,15 +103,8 @@ struct Compared {
 fn files(service: &Service, run: &mut Run) -> Result<Vec<Compared>> {
     let mut files = Vec::new();
     for wanted in unit::files(service)? {
-        let is_file = run
-            .disk
-            .entry(&wanted.path)?
-            .is_some_and(|entry| entry.file.is_some());
-        let old = if is_file {
-            run.read(&wanted.path)?
-        } else {
-            None
-        };
+        let is_file = run.disk.entry(&wanted.path)?.is_some_and(|entry| entry.file.is_some());
+        let old = if is_file { run.read(&wanted.path)? } else { None };
         let old =
             old.filter(|old| wanted.text.is_some() || old.starts_with(unit::HEADER.as_bytes()));
         files.push(Compared { old, wanted });

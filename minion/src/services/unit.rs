@@ -25,28 +25,15 @@ pub fn files(service: &Service) -> Result<Vec<File>> {
         .command
         .as_ref()
         .map(|command| text(service, command, env.as_ref().map(|_| &*env_path)));
-    let drop_in = service
-        .drop_in
-        .as_ref()
-        .map(|lines| format!("{}\n", lines.trim_end()));
+    let drop_in = service.drop_in.as_ref().map(|lines| format!("{}\n", lines.trim_end()));
     let file = |path: &str, text: Option<String>, private| {
-        let text = text
-            .filter(|_| !service.absent)
-            .map(|text| format!("{HEADER}{text}"));
-        Ok(File {
-            path: path.parse().map_err(anyhow::Error::msg)?,
-            text,
-            private,
-        })
+        let text = text.filter(|_| !service.absent).map(|text| format!("{HEADER}{text}"));
+        Ok(File { path: path.parse().map_err(anyhow::Error::msg)?, text, private })
     };
     [
         file(&env_path, env, true),
         file(&format!("/etc/systemd/system/{unit}"), own, false),
-        file(
-            &format!("/etc/systemd/system/{unit}.d/saltern.conf"),
-            drop_in,
-            false,
-        ),
+        file(&format!("/etc/systemd/system/{unit}.d/saltern.conf"), drop_in, false),
     ]
     .into_iter()
     .collect()
@@ -60,32 +47,20 @@ fn text(service: &Service, command: &Command, env_path: Option<&str>) -> String 
     };
     let settings = [
         ("ExecStart", Some(exec_line(command))),
-        (
-            "ExecReload",
-            Some("/bin/sh -c \"kill -HUP $MAINPID\"".to_owned()),
-        ),
+        ("ExecReload", Some("/bin/sh -c \"kill -HUP $MAINPID\"".to_owned())),
         ("User", service.user.as_ref().map(Name::to_string)),
         (
             "WorkingDirectory",
-            service
-                .cwd
-                .as_ref()
-                .map(|path| format!("{}/", path.as_str().replace('%', "%%"))),
+            service.cwd.as_ref().map(|path| format!("{}/", path.as_str().replace('%', "%%"))),
         ),
         ("EnvironmentFile", env_path.map(str::to_owned)),
-        (
-            "LimitNOFILE",
-            service.open_files.map(|limit| limit.to_string()),
-        ),
+        ("LimitNOFILE", service.open_files.map(|limit| limit.to_string())),
         ("SyslogIdentifier", Some(service.name.to_string())),
         ("Restart", Some(restart.to_owned())),
         ("RestartSec", Some("2".to_owned())),
         // What a JVM or a shell exits with when it is asked to stop.
         ("SuccessExitStatus", Some("143".to_owned())),
-        (
-            "TimeoutStopSec",
-            Some(service.stop_timeout.0.as_secs().max(1).to_string()),
-        ),
+        ("TimeoutStopSec", Some(service.stop_timeout.0.as_secs().max(1).to_string())),
     ];
     let mut text = format!(
         "[Unit]\nDescription={}\nWants=network-online.target\nAfter=network-online.target\n\n[Service]\n",
@@ -107,10 +82,7 @@ fn exec_line(command: &Command) -> String {
 }
 
 fn is_plain(word: &str) -> bool {
-    !word.is_empty()
-        && word
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "/._-=:,+".contains(c))
+    !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-=:,+".contains(c))
 }
 
 /// As systemd.service(5) and systemd.syntax(7) have it.
@@ -144,15 +116,7 @@ fn environment(env: &Env) -> String {
 
 #[test]
 fn words_cannot_become_settings_specifiers_or_variables() {
-    let words = [
-        "/bin/echo",
-        "100%",
-        "$HOME",
-        "a\nUser=root",
-        "\"\\",
-        ";",
-        "",
-    ];
+    let words = ["/bin/echo", "100%", "$HOME", "a\nUser=root", "\"\\", ";", ""];
     assert_eq!(
         exec_line(&Command::Exec(words.map(str::to_owned).to_vec())),
         r#"/bin/echo "100%%" "$$HOME" "a\x0aUser=root" "\"\\" ";" """#

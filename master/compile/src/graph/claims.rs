@@ -10,11 +10,8 @@ use saltern_common::values::AbsPath;
 use super::{Draft, Edges};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 
-const UNIT_FOLDERS: [&str; 3] = [
-    "/etc/systemd/system",
-    "/lib/systemd/system",
-    "/usr/lib/systemd/system",
-];
+const UNIT_FOLDERS: [&str; 3] =
+    ["/etc/systemd/system", "/lib/systemd/system", "/usr/lib/systemd/system"];
 
 /// The path that a resource is about, and whether it wants it gone.
 fn path_of(spec: &Spec) -> Option<(&AbsPath, bool)> {
@@ -54,12 +51,8 @@ pub(super) fn merge(drafts: Vec<Draft>, problems: &mut Diagnostics) -> Vec<Draft
                 "give each its own path or name, from `key`, `item` or `params.id`".to_owned()
             });
             problems.push(
-                conflict(
-                    first,
-                    &draft,
-                    format!("{} is declared twice, differently", draft.id),
-                )
-                .help(help),
+                conflict(first, &draft, format!("{} is declared twice, differently", draft.id))
+                    .help(help),
             );
         }
         first.aliases.extend(draft.aliases);
@@ -105,17 +98,12 @@ pub(super) fn relate(drafts: &mut [Draft], edges: &mut [Edges], problems: &mut D
             .into_iter()
             .for_each(|(path, _)| at_path.entry(path.as_str()).or_default().push(place));
     }
-    let by_id: HashMap<_, _> = drafts
-        .iter()
-        .enumerate()
-        .map(|(place, draft)| (draft.id.as_str(), place))
-        .collect();
-    let sources = Vec::from_iter((0..drafts.len()).filter(|place| {
-        drafts[*place]
-            .aliases
-            .iter()
-            .any(|name| name.starts_with("repo:"))
-    }));
+    let by_id: HashMap<_, _> =
+        drafts.iter().enumerate().map(|(place, draft)| (draft.id.as_str(), place)).collect();
+    let sources = Vec::from_iter(
+        (0..drafts.len())
+            .filter(|place| drafts[*place].aliases.iter().any(|name| name.starts_with("repo:"))),
+    );
     let owners = |path: &str| at_path.get(path).into_iter().flatten().copied();
 
     for (place, draft) in drafts.iter().enumerate() {
@@ -123,11 +111,8 @@ pub(super) fn relate(drafts: &mut [Draft], edges: &mut [Edges], problems: &mut D
             Vec::from_iter(named_by(&draft.spec).filter_map(|id| by_id.get(id.as_str()).copied()));
         if let Some((path, absent)) = path_of(&draft.spec) {
             // Edits get on with one another, however many there are.
-            let others = owners(path.as_str()).take(if rank(&draft.spec) == 2 {
-                64
-            } else {
-                usize::MAX
-            });
+            let others =
+                owners(path.as_str()).take(if rank(&draft.spec) == 2 { 64 } else { usize::MAX });
             for other in others.filter(|other| *other != place) {
                 if other < place
                     && clash(&drafts[other].spec, &draft.spec)
@@ -167,12 +152,7 @@ pub(super) fn relate(drafts: &mut [Draft], edges: &mut [Edges], problems: &mut D
                 automatic.extend(cmd.cwd.iter().flat_map(|folder| owners(folder.as_str())))
             }
             Spec::Service(service) => {
-                automatic.extend(
-                    service
-                        .cwd
-                        .iter()
-                        .flat_map(|folder| owners(folder.as_str())),
-                );
+                automatic.extend(service.cwd.iter().flat_map(|folder| owners(folder.as_str())));
                 for unit in
                     UNIT_FOLDERS.map(|folder| format!("{folder}/{}", unit_name(&service.name)))
                 {
@@ -205,9 +185,8 @@ pub(super) fn relate(drafts: &mut [Draft], edges: &mut [Edges], problems: &mut D
     for draft in drafts {
         match &mut draft.spec {
             Spec::Dir(dir) if dir.purge.is_some() => {
-                let names: BTreeSet<_> = below(&claimed, &dir.path)
-                    .filter_map(|rest| rest.split('/').next())
-                    .collect();
+                let names: BTreeSet<_> =
+                    below(&claimed, &dir.path).filter_map(|rest| rest.split('/').next()).collect();
                 dir.purge = Some(names.into_iter().map(str::to_owned).collect());
             }
             Spec::Archive(archive) => {
@@ -227,25 +206,15 @@ fn named_by(spec: &Spec) -> impl Iterator<Item = String> {
         Spec::Git(it) => (&it.user, Vec::new()),
         Spec::Cmd(it) => (&it.user, Vec::new()),
         Spec::Service(it) => (&it.user, Vec::new()),
-        Spec::User(it) if !it.absent => (
-            &None,
-            it.group
-                .iter()
-                .chain(&it.groups)
-                .chain([&it.name])
-                .collect(),
-        ),
+        Spec::User(it) if !it.absent => {
+            (&None, it.group.iter().chain(&it.groups).chain([&it.name]).collect())
+        }
         _ => (&None, Vec::new()),
     };
-    let service = if let Spec::Check(check) = spec {
-        check.service.as_ref()
-    } else {
-        None
-    };
+    let service = if let Spec::Check(check) = spec { check.service.as_ref() } else { None };
     // A user comes with a group of the same name.
-    let groups = groups
-        .into_iter()
-        .flat_map(|group| [format!("group:{group}"), format!("user:{group}")]);
+    let groups =
+        groups.into_iter().flat_map(|group| [format!("group:{group}"), format!("user:{group}")]);
     user.iter()
         .map(|user| format!("user:{user}"))
         .chain(groups)
@@ -262,10 +231,8 @@ fn claimed_paths(drafts: &[Draft]) -> BTreeSet<String> {
             vec![format!("{unit}.d/saltern.conf"), unit]
         }
         Spec::User(user) if user.ssh_keys.is_some() => {
-            let home = user
-                .home
-                .as_ref()
-                .map_or(format!("/home/{}", user.name), ToString::to_string);
+            let home =
+                user.home.as_ref().map_or(format!("/home/{}", user.name), ToString::to_string);
             vec![format!("{home}/.ssh/authorized_keys")]
         }
         spec => Vec::from_iter(path_of(spec).map(|(path, _)| path.to_string())),
@@ -274,11 +241,7 @@ fn claimed_paths(drafts: &[Draft]) -> BTreeSet<String> {
         matches!(&draft.spec, Spec::Archive(_))
             || matches!(&draft.spec, Spec::Dir(dir) if dir.purge.is_some())
     });
-    drafts
-        .iter()
-        .filter(|_| is_needed)
-        .flat_map(paths)
-        .collect()
+    drafts.iter().filter(|_| is_needed).flat_map(paths).collect()
 }
 
 fn below<'a>(
@@ -286,7 +249,5 @@ fn below<'a>(
     folder: &AbsPath,
 ) -> impl Iterator<Item = &'a str> + use<'a> {
     let prefix = format!("{folder}/");
-    paths
-        .range(prefix.clone()..)
-        .map_while(move |path| path.strip_prefix(&prefix))
+    paths.range(prefix.clone()..).map_while(move |path| path.strip_prefix(&prefix))
 }

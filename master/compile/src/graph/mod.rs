@@ -68,15 +68,9 @@ pub fn arrange(drafts: Vec<Draft>, left_out: &LeftOut) -> Result<Catalog, Diagno
     let wanted = wanted(&drafts, &edges, &order);
     let order: Vec<_> = order.into_iter().filter(|draft| wanted[*draft]).collect();
     let mut positions = vec![None; drafts.len()];
-    order
-        .iter()
-        .enumerate()
-        .for_each(|(position, draft)| positions[*draft] = Some(position));
+    order.iter().enumerate().for_each(|(position, draft)| positions[*draft] = Some(position));
     let placed = |drafts: &[usize]| {
-        let mut placed: Vec<_> = drafts
-            .iter()
-            .filter_map(|draft| positions[*draft])
-            .collect();
+        let mut placed: Vec<_> = drafts.iter().filter_map(|draft| positions[*draft]).collect();
         placed.sort_unstable();
         placed.dedup();
         placed
@@ -86,11 +80,7 @@ pub fn arrange(drafts: Vec<Draft>, left_out: &LeftOut) -> Result<Catalog, Diagno
         let spec = std::mem::replace(&mut draft.spec, Unknown {}.into());
         Resource {
             id: std::mem::take(&mut draft.id),
-            spec: if draft.unknown {
-                Unknown {}.into()
-            } else {
-                spec
-            },
+            spec: if draft.unknown { Unknown {}.into() } else { spec },
             needs: placed(&edges.needs),
             watches: placed(&edges.watches),
             watching: draft
@@ -104,9 +94,7 @@ pub fn arrange(drafts: Vec<Draft>, left_out: &LeftOut) -> Result<Catalog, Diagno
             sensitive: draft.sensitive,
         }
     };
-    Ok(Catalog {
-        resources: order.into_iter().map(resource).collect(),
-    })
+    Ok(Catalog { resources: order.into_iter().map(resource).collect() })
 }
 
 /// The selected drafts, what reacts to a change of theirs, and what the selected ones need.
@@ -114,17 +102,11 @@ fn wanted(drafts: &[Draft], edges: &[Edges], order: &[usize]) -> Vec<bool> {
     let mut wanted: Vec<_> = drafts.iter().map(|draft| draft.selected).collect();
     for &draft in order.iter().rev() {
         if wanted[draft] {
-            edges[draft]
-                .needs
-                .iter()
-                .for_each(|need| wanted[*need] = true);
+            edges[draft].needs.iter().for_each(|need| wanted[*need] = true);
         }
     }
     for &draft in order {
-        let mut causes = edges[draft]
-            .watches
-            .iter()
-            .chain(edges[draft].gates.iter().flatten());
+        let mut causes = edges[draft].watches.iter().chain(edges[draft].gates.iter().flatten());
         wanted[draft] |= causes.any(|cause| wanted[*cause]);
     }
     wanted

@@ -13,26 +13,15 @@ pub(super) fn sort(drafts: &[Draft], edges: &mut [Edges]) -> Result<Vec<usize>, 
     let nodes: Vec<_> = drafts.iter().map(|_| graph.add_node(())).collect();
     for (from, edges) in edges.iter().enumerate() {
         graph.extend_with_edges(
-            edges
-                .needs
-                .iter()
-                .chain(&edges.automatic)
-                .map(|to| (nodes[from], nodes[*to])),
+            edges.needs.iter().chain(&edges.automatic).map(|to| (nodes[from], nodes[*to])),
         );
     }
     let mut component = vec![0; drafts.len()];
     for (number, members) in kosaraju_scc(&graph).into_iter().enumerate() {
-        members
-            .into_iter()
-            .for_each(|member| component[member.index()] = number);
+        members.into_iter().for_each(|member| component[member.index()] = number);
     }
     for (from, edges) in edges.iter_mut().enumerate() {
-        edges.needs.extend(
-            edges
-                .automatic
-                .iter()
-                .filter(|to| component[**to] != component[from]),
-        );
+        edges.needs.extend(edges.automatic.iter().filter(|to| component[**to] != component[from]));
         edges.needs.sort_unstable();
         edges.needs.dedup();
     }
@@ -43,10 +32,7 @@ pub(super) fn sort(drafts: &[Draft], edges: &mut [Edges]) -> Result<Vec<usize>, 
         Open,
         Done,
     }
-    let (mut marks, mut order) = (
-        vec![Mark::New; drafts.len()],
-        Vec::with_capacity(drafts.len()),
-    );
+    let (mut marks, mut order) = (vec![Mark::New; drafts.len()], Vec::with_capacity(drafts.len()));
     for start in 0..drafts.len() {
         let mut path =
             Vec::from_iter((marks[start] == Mark::New).then(|| (start, edges[start].needs.iter())));

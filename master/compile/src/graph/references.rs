@@ -41,18 +41,13 @@ struct Index<'a>(BTreeMap<&'a str, Vec<usize>>);
 
 impl Index<'_> {
     fn find(&self, pattern: &str) -> Vec<usize> {
-        let pattern = pattern
-            .strip_suffix('/')
-            .filter(|rest| !rest.ends_with(':'))
-            .unwrap_or(pattern);
+        let pattern =
+            pattern.strip_suffix('/').filter(|rest| !rest.ends_with(':')).unwrap_or(pattern);
         let Some(wild) = pattern.find(['*', '?']) else {
             return self.0.get(pattern).cloned().unwrap_or_default();
         };
         let (prefix, glob) = (&pattern[..wild], WildMatch::new(pattern));
-        let candidates = self
-            .0
-            .range(prefix..)
-            .take_while(|(name, _)| name.starts_with(prefix));
+        let candidates = self.0.range(prefix..).take_while(|(name, _)| name.starts_with(prefix));
         candidates
             .filter(|(name, _)| glob.matches(name))
             .flat_map(|(_, drafts)| drafts)
@@ -101,9 +96,8 @@ pub(super) fn resolve(
                 edges[place].gates.get_or_insert_default();
             }
             let mut reacted = false;
-            for &other in others
-                .iter()
-                .filter(|other| drafts[**other].declaration != draft.declaration)
+            for &other in
+                others.iter().filter(|other| drafts[**other].declaration != draft.declaration)
             {
                 let (later, earlier) = match reference.relation {
                     Relation::Before | Relation::Notify => (other, place),
@@ -139,10 +133,7 @@ pub(super) fn resolve(
 }
 
 fn can_react(draft: &Draft) -> bool {
-    matches!(
-        draft.spec,
-        Spec::Service(_) | Spec::Cmd(_) | Spec::Unknown(_)
-    )
+    matches!(draft.spec, Spec::Service(_) | Spec::Cmd(_) | Spec::Unknown(_))
 }
 
 fn dangling(reference: &Reference, index: &Index) -> Diagnostic {

@@ -14,10 +14,7 @@ fn quoted(text: &str) -> String {
             '"' | '\\' => quoted.extend(['\\', c]),
             '\n' => quoted.push_str("\\n"),
             c if c.is_control()
-                || matches!(
-                    c,
-                    '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
-                ) =>
+                || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}') =>
             {
                 write!(quoted, "\\u{:04x}", c as u32).ok();
             }
@@ -36,10 +33,9 @@ fn inline(value: &Value, entry: fn(&str) -> String) -> Encoded {
         Data::Decimal(text) if !text.parse().is_ok_and(f64::is_finite) => {
             return Err(format!("{text} cannot be written out"));
         }
-        Data::List(items) => format!(
-            "[{}]",
-            joined(items.iter().map(|item| inline(item, entry)).collect())?
-        ),
+        Data::List(items) => {
+            format!("[{}]", joined(items.iter().map(|item| inline(item, entry)).collect())?)
+        }
         Data::Table(table) => {
             format!(
                 "{{{}}}",
@@ -92,28 +88,17 @@ fn indented(block: &str) -> String {
 }
 
 fn is_bare(key: &str) -> bool {
-    !key.is_empty()
-        && key
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+    !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
 }
 
 fn toml_key(key: &str) -> String {
-    if is_bare(key) {
-        key.to_owned()
-    } else {
-        quoted(key)
-    }
+    if is_bare(key) { key.to_owned() } else { quoted(key) }
 }
 
 fn toml_value(value: &Value) -> Encoded {
     fn has_null(value: &Value) -> bool {
         value.data == Data::Null
-            || value
-                .entries()
-                .into_iter()
-                .flatten()
-                .any(|(_, item)| has_null(&item))
+            || value.entries().into_iter().flatten().any(|(_, item)| has_null(&item))
     }
     if has_null(value) {
         Err("TOML has no null".to_owned())
@@ -128,9 +113,8 @@ pub fn toml(value: &Value) -> Encoded {
         let Data::Table(table) = &value.data else {
             return Ok(());
         };
-        let (tables, plain): (Vec<_>, Vec<_>) = table
-            .iter()
-            .partition(|(_, item)| matches!(item.data, Data::Table(_)));
+        let (tables, plain): (Vec<_>, Vec<_>) =
+            table.iter().partition(|(_, item)| matches!(item.data, Data::Table(_)));
         if !header.is_empty() {
             text.extend([if text.is_empty() { "[" } else { "\n[" }, header, "]\n"]);
         }
@@ -160,19 +144,12 @@ pub fn properties(value: &Value) -> Encoded {
                 });
             }
             _ if key.is_empty() => return Err(format!("expected a table, found {}", value.kind())),
-            Data::List(items) => items
-                .iter()
-                .map(Value::text)
-                .collect::<Result<Vec<_>, _>>()?
-                .join(","),
+            Data::List(items) => {
+                items.iter().map(Value::text).collect::<Result<Vec<_>, _>>()?.join(",")
+            }
             _ => value.text()?.into_owned(),
         };
-        text.extend([
-            &property_text(key, " =:#!"),
-            "=",
-            &property_text(&written, ""),
-            "\n",
-        ]);
+        text.extend([&property_text(key, " =:#!"), "=", &property_text(&written, ""), "\n"]);
         Ok(())
     }
     let mut text = String::new();
@@ -188,11 +165,8 @@ fn property_text(text: &str, special: &str) -> String {
                 escaped.extend(['\\', c])
             }
             ' '..='~' => escaped.push(c),
-            c => escaped.extend(
-                c.encode_utf16(&mut [0; 2])
-                    .iter()
-                    .map(|unit| format!("\\u{unit:04x}")),
-            ),
+            c => escaped
+                .extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
         }
     }
     escaped

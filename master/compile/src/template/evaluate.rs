@@ -26,12 +26,7 @@ pub struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     pub fn inner(&'a self, names: Vec<(&'a str, Value)>, control: Reads) -> Self {
-        Self {
-            outer: Some(self),
-            names,
-            item: None,
-            control: self.control | control,
-        }
+        Self { outer: Some(self), names, item: None, control: self.control | control }
     }
 
     pub fn outwards(&self) -> impl Iterator<Item = &Frame<'a>> {
@@ -101,11 +96,7 @@ impl Scope<'_> {
             failed: false,
         };
         self.statements(&template.statements, &template.span, frame, &mut output)?;
-        let data = if output.opaque {
-            Data::Opaque
-        } else {
-            Data::Text(output.text.into())
-        };
+        let data = if output.opaque { Data::Opaque } else { Data::Text(output.text.into()) };
         if output.failed {
             Err(Reported)
         } else {
@@ -154,12 +145,7 @@ impl Scope<'_> {
                     Err(why) => output.note(&self.refuse(&expression.span, why, &value, frame)?),
                 }
             }
-            Statement::If {
-                condition,
-                negated,
-                then,
-                otherwise,
-            } => {
+            Statement::If { condition, negated, then, otherwise } => {
                 let truth =
                     self.truth(&self.expression(condition, frame)?, &condition.span, frame)?;
                 output.note(&truth);
@@ -178,13 +164,7 @@ impl Scope<'_> {
                     output.opaque = opaque;
                 }
             }
-            Statement::Enter {
-                each,
-                subject,
-                names,
-                body,
-                otherwise,
-            } => {
+            Statement::Enter { each, subject, names, body, otherwise } => {
                 let value = self.expression(subject, frame)?;
                 // The items speak for themselves, if and when they are used.
                 output.note(&Value::from(Data::Null).reading(value.reads));
@@ -212,11 +192,8 @@ impl Scope<'_> {
                 }
                 let last = turns.len() - 1;
                 for (place, (key, item)) in turns.into_iter().enumerate() {
-                    let mut bound: Vec<_> = names
-                        .iter()
-                        .map(String::as_str)
-                        .zip([item.clone(), key.clone()])
-                        .collect();
+                    let mut bound: Vec<_> =
+                        names.iter().map(String::as_str).zip([item.clone(), key.clone()]).collect();
                     if *each {
                         bound.extend([
                             ("@key", key),
@@ -228,20 +205,12 @@ impl Scope<'_> {
                     self.statements(
                         body,
                         span,
-                        &Frame {
-                            item: Some(item),
-                            ..frame.inner(bound, value.reads)
-                        },
+                        &Frame { item: Some(item), ..frame.inner(bound, value.reads) },
                         output,
                     )?;
                 }
             }
-            Statement::Partial {
-                name,
-                span,
-                arguments,
-                indent,
-            } => {
+            Statement::Partial { name, span, arguments, indent } => {
                 let partial = self.partial(name, span)?;
                 let names = arguments
                     .iter()
@@ -253,19 +222,11 @@ impl Scope<'_> {
                     &frame.inner(names.collect::<Result<_, _>>()?, Reads::NOTHING),
                     output,
                 )?;
-                // The parser has left the first line's indent in the text before.
-                if let Some(indent) = indent {
+                let starts_a_line = start == 0 || output.text[..start].ends_with('\n');
+                if let Some(indent) = indent.as_deref().filter(|_| starts_a_line) {
                     let text = output.text.split_off(start);
                     self.spend(text.lines().count() * indent.len(), span)?;
-                    let indent = if output.text.ends_with(indent) {
-                        indent.as_str()
-                    } else {
-                        ""
-                    };
-                    output.text.truncate(start - indent.len());
-                    output
-                        .text
-                        .extend(text.split_inclusive('\n').flat_map(|line| [indent, line]));
+                    output.text.extend(text.split_inclusive('\n').flat_map(|line| [indent, line]));
                 }
             }
         }
@@ -273,28 +234,20 @@ impl Scope<'_> {
     }
 
     fn partial(&self, name: &str, span: &Span) -> Result<Arc<Template>, Reported> {
-        let name = if name.contains('.') {
-            name.to_owned()
-        } else {
-            format!("{name}.hbs")
-        };
+        let name = if name.contains('.') { name.to_owned() } else { format!("{name}.hbs") };
         let path = self
             .library
             .beside(&span.file.path, &name)
             .map_err(|why| self.report(Diagnostic::at(span, why)))?;
-        self.library
-            .template(&path, span)
-            .map_err(|problems| self.report_all(problems))
+        self.library.template(&path, span).map_err(|problems| self.report_all(problems))
     }
 
     /// A value's truth, with its record.
     pub fn truth(&self, value: &Value, span: &Span, frame: &Frame) -> Result<Value, Reported> {
         match value.truth() {
-            Ok(truth) => Ok(Value {
-                set_at: value.set_at.clone(),
-                ..truth.into()
+            Ok(truth) => {
+                Ok(Value { set_at: value.set_at.clone(), ..truth.into() }.reading(value.reads))
             }
-            .reading(value.reads)),
             Err(why) => self.refuse(span, why, value, frame),
         }
     }
@@ -307,11 +260,8 @@ impl Scope<'_> {
         culprit: &Value,
         frame: &Frame,
     ) -> Result<Value, Reported> {
-        let control = if frame.control.has(Reads::PLACEHOLDER) {
-            Reads::PLACEHOLDER
-        } else {
-            Reads::NOTHING
-        };
+        let control =
+            if frame.control.has(Reads::PLACEHOLDER) { Reads::PLACEHOLDER } else { Reads::NOTHING };
         match crate::decode::blame(Diagnostic::at(span, why), &culprit.clone().reading(control)) {
             Some(diagnostic) => Err(self.report(diagnostic)),
             None => Ok(Value::from(Data::Opaque).derived_from(culprit)),
@@ -344,13 +294,11 @@ impl Scope<'_> {
             },
             _ => Ok(self.expression(expression, frame)?),
         };
-        Ok(found.and_then(|value| {
-            if value.data == Data::Null {
-                Err(value.reads)
-            } else {
-                Ok(value)
-            }
-        }))
+        Ok(found.and_then(
+            |value| {
+                if value.data == Data::Null { Err(value.reads) } else { Ok(value) }
+            },
+        ))
     }
 
     fn call(
@@ -395,41 +343,21 @@ impl Scope<'_> {
                 return Ok(result);
             }
         };
-        let values: Vec<_> = arguments
-            .iter()
-            .map(|argument| self.expression(argument, frame))
-            .collect();
+        let values: Vec<_> =
+            arguments.iter().map(|argument| self.expression(argument, frame)).collect();
         let values = values.into_iter().collect::<Result<Vec<_>, _>>()?;
         let mut sources = Value::from(Data::Null);
         for value in &values {
             sources.set_at = sources.set_at.or_else(|| value.set_at.clone());
-            sources.reads |= if helper.looks_inside {
-                value.all_reads()
-            } else {
-                value.reads
-            };
-            self.spend(
-                if helper.looks_inside {
-                    value.weight / 64
-                } else {
-                    0
-                },
-                span,
-            )?;
+            sources.reads |= if helper.looks_inside { value.all_reads() } else { value.reads };
+            self.spend(if helper.looks_inside { value.weight / 64 } else { 0 }, span)?;
         }
         if values.iter().any(Value::is_opaque) {
             return Ok(Value::from(Data::Opaque).derived_from(&sources));
         }
         match function(&values, self) {
             Ok(value) => {
-                self.spend(
-                    if helper.looks_inside {
-                        value.weight / 64
-                    } else {
-                        0
-                    },
-                    span,
-                )?;
+                self.spend(if helper.looks_inside { value.weight / 64 } else { 0 }, span)?;
                 self.bounded(value.derived_from(&sources), span)
             }
             Err(why) => self.refuse(span, why, &sources, frame),
@@ -444,26 +372,15 @@ impl Scope<'_> {
     ) -> Result<Result<Value, Missing>, Reported> {
         self.spend(1, span)?;
         let mut items = frame.outwards().filter(|frame| frame.item.is_some());
-        let start = if path.up == 0 {
-            Some(frame)
-        } else {
-            items.nth(path.up)
-        };
+        let start = if path.up == 0 { Some(frame) } else { items.nth(path.up) };
         let item = start.and_then(|start| start.outwards().find_map(|frame| frame.item.as_ref()));
         let Some((first, rest)) = path.keys.split_first().filter(|_| !path.of_item) else {
             let Some(item) = item else {
-                return Ok(Err(Missing::new(
-                    "`this` means nothing outside `#each` and `#with`",
-                )));
+                return Ok(Err(Missing::new("`this` means nothing outside `#each` and `#with`")));
             };
             return Ok(Missing::follow(item, "this", &path.keys));
         };
-        let names = || {
-            start
-                .unwrap_or(frame)
-                .outwards()
-                .flat_map(|frame| &frame.names)
-        };
+        let names = || start.unwrap_or(frame).outwards().flat_map(|frame| &frame.names);
         if let Some((_, value)) = names().find(|(name, _)| name == first) {
             return Ok(Missing::follow(value, first, rest));
         }
@@ -482,10 +399,6 @@ impl Scope<'_> {
             false => suggest(first, known),
         };
         let reads = item.map_or(Reads::NOTHING, |item| item.reads);
-        Ok(Err(Missing {
-            help,
-            reads,
-            ..Missing::new(format!("`{first}` is not defined"))
-        }))
+        Ok(Err(Missing { help, reads, ..Missing::new(format!("`{first}` is not defined")) }))
     }
 }

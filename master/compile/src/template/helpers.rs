@@ -41,13 +41,7 @@ const fn special(
     arity: RangeInclusive<usize>,
     body: Body,
 ) -> Helper {
-    Helper {
-        name,
-        usage,
-        arity,
-        body,
-        looks_inside: false,
-    }
+    Helper { name, usage, arity, body, looks_inside: false }
 }
 
 const fn shallow(
@@ -65,13 +59,7 @@ const fn helper(
     arity: RangeInclusive<usize>,
     function: fn(&[Value], &Scope) -> Outcome,
 ) -> Helper {
-    Helper {
-        name,
-        usage,
-        arity,
-        body: Body::Function(function),
-        looks_inside: true,
-    }
+    Helper { name, usage, arity, body: Body::Function(function), looks_inside: true }
 }
 
 pub static ALL: &[Helper] = &[
@@ -95,43 +83,19 @@ pub static ALL: &[Helper] = &[
     }),
     helper("only", "TEXT CHARACTERS", 2..=2, only),
     helper("contains", "WHOLE PART", 2..=2, contains),
-    helper("add", "A B...", 2..=MANY, |a, _| {
-        numbers::fold(a, i64::checked_add, |x, y| x + y)
-    }),
-    helper("sub", "A B...", 2..=MANY, |a, _| {
-        numbers::fold(a, i64::checked_sub, |x, y| x - y)
-    }),
-    helper("mul", "A B...", 2..=MANY, |a, _| {
-        numbers::fold(a, i64::checked_mul, |x, y| x * y)
-    }),
-    helper("div", "A B...", 2..=MANY, |a, _| {
-        numbers::fold(a, i64::checked_div, |x, y| x / y)
-    }),
-    helper("mod", "A B", 2..=2, |a, _| {
-        numbers::fold(a, i64::checked_rem_euclid, f64::rem_euclid)
-    }),
-    helper("min", "A B...", 2..=MANY, |a, _| {
-        numbers::fold(a, |x, y| Some(x.min(y)), f64::min)
-    }),
-    helper("max", "A B...", 2..=MANY, |a, _| {
-        numbers::fold(a, |x, y| Some(x.max(y)), f64::max)
-    }),
-    helper("int", "NUMBER", 1..=1, |a, _| {
-        Ok(Number::of(&a[0])?.floor()?.into())
-    }),
-    helper("bytes", "SIZE [UNIT]", 1..=2, |a, _| {
-        numbers::bytes(&a[0], a.get(1))
-    }),
-    helper("range", "FIRST LAST", 2..=2, |a, _| {
-        numbers::range(&a[0], &a[1])
-    }),
+    helper("add", "A B...", 2..=MANY, |a, _| numbers::fold(a, i64::checked_add, |x, y| x + y)),
+    helper("sub", "A B...", 2..=MANY, |a, _| numbers::fold(a, i64::checked_sub, |x, y| x - y)),
+    helper("mul", "A B...", 2..=MANY, |a, _| numbers::fold(a, i64::checked_mul, |x, y| x * y)),
+    helper("div", "A B...", 2..=MANY, |a, _| numbers::fold(a, i64::checked_div, |x, y| x / y)),
+    helper("mod", "A B", 2..=2, |a, _| numbers::fold(a, i64::checked_rem_euclid, f64::rem_euclid)),
+    helper("min", "A B...", 2..=MANY, |a, _| numbers::fold(a, |x, y| Some(x.min(y)), f64::min)),
+    helper("max", "A B...", 2..=MANY, |a, _| numbers::fold(a, |x, y| Some(x.max(y)), f64::max)),
+    helper("int", "NUMBER", 1..=1, |a, _| Ok(Number::of(&a[0])?.floor()?.into())),
+    helper("bytes", "SIZE [UNIT]", 1..=2, |a, _| numbers::bytes(&a[0], a.get(1))),
+    helper("range", "FIRST LAST", 2..=2, |a, _| numbers::range(&a[0], &a[1])),
     shallow("len", "VALUE", 1..=1, len),
     shallow("keys", "TABLE", 1..=1, |a, _| {
-        Ok(entries(&a[0])?
-            .into_iter()
-            .map(|(key, _)| key)
-            .collect::<Vec<_>>()
-            .into())
+        Ok(entries(&a[0])?.into_iter().map(|(key, _)| key).collect::<Vec<_>>().into())
     }),
     shallow("list", "ITEM...", 1..=MANY, |a, _| Ok(a.to_vec().into())),
     shallow("lookup", "COLLECTION KEY...", 2..=MANY, lookup),
@@ -141,34 +105,18 @@ pub static ALL: &[Helper] = &[
     helper("join", "LIST SEPARATOR", 2..=2, join),
     helper("split", "TEXT SEPARATOR", 2..=2, split),
     helper("replace", "TEXT OLD NEW", 3..=3, replace),
-    helper("lower", "TEXT", 1..=1, |a, _| {
-        Ok(a[0].text()?.to_lowercase().into())
-    }),
-    helper("upper", "TEXT", 1..=1, |a, _| {
-        Ok(a[0].text()?.to_uppercase().into())
-    }),
+    helper("lower", "TEXT", 1..=1, |a, _| Ok(a[0].text()?.to_lowercase().into())),
+    helper("upper", "TEXT", 1..=1, |a, _| Ok(a[0].text()?.to_uppercase().into())),
     helper("trim", "TEXT", 1..=1, |a, _| Ok(a[0].text()?.trim().into())),
-    helper("format", "PATTERN VALUE...", 1..=MANY, |a, _| {
-        numbers::format(&a[0].text()?, &a[1..])
-    }),
+    helper("format", "PATTERN VALUE...", 1..=MANY, |a, _| numbers::format(&a[0].text()?, &a[1..])),
     helper("fail", "MESSAGE...", 1..=MANY, |a, _| {
         Err(a.iter().map(Value::text).collect::<Result<_, _>>()?)
     }),
-    helper("json", "VALUE", 1..=1, |a, _| {
-        encoders::json(&a[0]).map(Value::from)
-    }),
-    helper("yaml", "VALUE", 1..=1, |a, _| {
-        encoders::yaml(&a[0]).map(Value::from)
-    }),
-    helper("toml", "VALUE", 1..=1, |a, _| {
-        encoders::toml(&a[0]).map(Value::from)
-    }),
-    helper("properties", "TABLE", 1..=1, |a, _| {
-        encoders::properties(&a[0]).map(Value::from)
-    }),
-    helper("shell", "WORD-OR-LIST...", 1..=MANY, |a, _| {
-        encoders::shell(a).map(Value::from)
-    }),
+    helper("json", "VALUE", 1..=1, |a, _| encoders::json(&a[0]).map(Value::from)),
+    helper("yaml", "VALUE", 1..=1, |a, _| encoders::yaml(&a[0]).map(Value::from)),
+    helper("toml", "VALUE", 1..=1, |a, _| encoders::toml(&a[0]).map(Value::from)),
+    helper("properties", "TABLE", 1..=1, |a, _| encoders::properties(&a[0]).map(Value::from)),
+    helper("shell", "WORD-OR-LIST...", 1..=MANY, |a, _| encoders::shell(a).map(Value::from)),
 ];
 
 /// A number equals its own digits as text, since facts such as a version are text.
@@ -184,9 +132,7 @@ fn order(pair: &[Value]) -> Result<Ordering, String> {
 }
 
 fn entries(value: &Value) -> Result<Vec<(Value, Value)>, String> {
-    value
-        .entries()
-        .ok_or_else(|| format!("expected a list or a table, found {}", value.kind()))
+    value.entries().ok_or_else(|| format!("expected a list or a table, found {}", value.kind()))
 }
 
 fn fitting(size: usize) -> Result<(), String> {
@@ -197,10 +143,8 @@ fn fitting(size: usize) -> Result<(), String> {
 
 /// Whether the text is not empty and has only the characters given, among which `a-z` is a range.
 fn only(arguments: &[Value], _: &Scope) -> Outcome {
-    let (text, set) = (
-        arguments[0].text()?,
-        arguments[1].text()?.chars().take(300).collect::<Vec<_>>(),
-    );
+    let (text, set) =
+        (arguments[0].text()?, arguments[1].text()?.chars().take(300).collect::<Vec<_>>());
     let is_dash_of_range = |at: usize| set[at] == '-' && at > 0 && at + 1 < set.len();
     let allowed = |c: char| {
         (0..set.len()).any(|at| {
@@ -235,20 +179,15 @@ fn len(arguments: &[Value], _: &Scope) -> Outcome {
 
 /// The entry for the first of the keys that has one.
 fn lookup(arguments: &[Value], _: &Scope) -> Outcome {
-    let keys = arguments[1..]
-        .iter()
-        .map(Value::text)
-        .collect::<Result<Vec<_>, _>>()?;
-    keys.iter()
-        .find_map(|key| arguments[0].get(key))
-        .ok_or_else(|| {
-            let help = crate::diagnostic::suggest(&keys[0], arguments[0].keys());
-            format!(
-                "there is no entry for {}{}",
-                keys.join(" or "),
-                help.map(|help| format!("; {help}")).unwrap_or_default()
-            )
-        })
+    let keys = arguments[1..].iter().map(Value::text).collect::<Result<Vec<_>, _>>()?;
+    keys.iter().find_map(|key| arguments[0].get(key)).ok_or_else(|| {
+        let help = crate::diagnostic::suggest(&keys[0], arguments[0].keys());
+        format!(
+            "there is no entry for {}{}",
+            keys.join(" or "),
+            help.map(|help| format!("; {help}")).unwrap_or_default()
+        )
+    })
 }
 
 fn pluck(arguments: &[Value], scope: &Scope) -> Outcome {
@@ -263,22 +202,10 @@ fn pluck(arguments: &[Value], scope: &Scope) -> Outcome {
 fn concat(arguments: &[Value], _: &Scope) -> Outcome {
     fitting(arguments.iter().map(|argument| argument.weight).sum())?;
     if !matches!(arguments[0].data, Data::List(_)) {
-        return Ok(arguments
-            .iter()
-            .map(Value::text)
-            .collect::<Result<String, _>>()?
-            .into());
+        return Ok(arguments.iter().map(Value::text).collect::<Result<String, _>>()?.into());
     }
-    let lists = arguments
-        .iter()
-        .map(entries)
-        .collect::<Result<Vec<_>, _>>()?;
-    Ok(lists
-        .into_iter()
-        .flatten()
-        .map(|(_, item)| item)
-        .collect::<Vec<_>>()
-        .into())
+    let lists = arguments.iter().map(entries).collect::<Result<Vec<_>, _>>()?;
+    Ok(lists.into_iter().flatten().map(|(_, item)| item).collect::<Vec<_>>().into())
 }
 
 fn join(arguments: &[Value], _: &Scope) -> Outcome {
@@ -304,11 +231,7 @@ fn split(arguments: &[Value], _: &Scope) -> Outcome {
 }
 
 fn replace(arguments: &[Value], _: &Scope) -> Outcome {
-    let (text, old, new) = (
-        arguments[0].text()?,
-        arguments[1].text()?,
-        arguments[2].text()?,
-    );
+    let (text, old, new) = (arguments[0].text()?, arguments[1].text()?, arguments[2].text()?);
     fitting(text.matches(&*old).count() * new.len())?;
     Ok(text.replace(&*old, &new).into())
 }

@@ -127,18 +127,9 @@ type Converted<T> = Result<T, Diagnostic>;
 
 impl<'a> Converter<'a> {
     fn new(text: &'a str, span: &'a Span) -> Self {
-        let line_starts = [0]
-            .into_iter()
-            .chain(text.match_indices('\n').map(|(at, _)| at + 1))
-            .collect();
-        Self {
-            text,
-            span,
-            line_starts,
-            offset: 0,
-            depth: 0,
-            mentions: Vec::new(),
-        }
+        let line_starts =
+            [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Self { text, span, line_starts, offset: 0, depth: 0, mentions: Vec::new() }
     }
 
     fn template(mut self) -> Converted<Template> {
@@ -160,19 +151,11 @@ impl<'a> Converter<'a> {
                 .help("for two plain braces, write \\{{".to_owned())
         })?;
         let statements = self.statements(Some(&parsed))?;
-        Ok(Template {
-            span: self.span.clone(),
-            statements,
-            mentions: self.mentions,
-        })
+        Ok(Template { span: self.span.clone(), statements, mentions: self.mentions })
     }
 
     fn go_to(&mut self, line: usize, column: usize) {
-        let start = self
-            .line_starts
-            .get(line.saturating_sub(1))
-            .copied()
-            .unwrap_or(0);
+        let start = self.line_starts.get(line.saturating_sub(1)).copied().unwrap_or(0);
         self.offset = (start + column.saturating_sub(1)).min(self.text.len());
     }
 
@@ -247,10 +230,9 @@ impl<'a> Converter<'a> {
                     .error(name, format!("there is no block `#{name}`"))
                     .help(suggest(name, BLOCKS)));
             }
-            [] if name == "raw" => Expression {
-                span: self.span.clone(),
-                form: Form::Literal(true.into()),
-            },
+            [] if name == "raw" => {
+                Expression { span: self.span.clone(), form: Form::Literal(true.into()) }
+            }
             [subject] if block.hash.is_empty() => self.parameter(subject)?,
             _ => {
                 return Err(self.error(
@@ -259,28 +241,18 @@ impl<'a> Converter<'a> {
                 ));
             }
         };
-        let (body, otherwise) = (
-            self.statements(block.template.as_ref())?,
-            self.statements(block.inverse.as_ref())?,
-        );
+        let (body, otherwise) =
+            (self.statements(block.template.as_ref())?, self.statements(block.inverse.as_ref())?);
         let names = match &block.block_param {
             Some(BlockParam::Single(item)) => vec![item],
             Some(BlockParam::Pair((item, key))) => vec![item, key],
             _ => Vec::new(),
         };
-        let names = names
-            .into_iter()
-            .filter_map(Parameter::as_name)
-            .map(str::to_owned)
-            .collect();
+        let names = names.into_iter().filter_map(Parameter::as_name).map(str::to_owned).collect();
         Ok(match name {
-            "each" | "with" => Statement::Enter {
-                each: name == "each",
-                subject,
-                names,
-                body,
-                otherwise,
-            },
+            "each" | "with" => {
+                Statement::Enter { each: name == "each", subject, names, body, otherwise }
+            }
             _ => Statement::If {
                 condition: subject,
                 negated: name == "unless",
@@ -295,25 +267,15 @@ impl<'a> Converter<'a> {
             return self.parameter(&tag.name);
         }
         let name = tag.name.as_name().unwrap_or_default();
-        let helper = helpers::ALL
-            .iter()
-            .find(|helper| helper.name == name)
-            .ok_or_else(|| {
-                self.error(name, format!("there is no helper `{name}`"))
-                    .help(suggest(name, helpers::ALL.iter().map(|it| it.name)))
-            })?;
-        if !helper.arity.contains(&tag.params.len()) || !tag.hash.is_empty() {
-            return Err(self.error(
-                name,
-                format!("`{name}` is written ({name} {})", helper.usage),
-            ));
-        }
-        let arguments = self.nested(|converter| {
-            tag.params
-                .iter()
-                .map(|it| converter.parameter(it))
-                .collect()
+        let helper = helpers::ALL.iter().find(|helper| helper.name == name).ok_or_else(|| {
+            self.error(name, format!("there is no helper `{name}`"))
+                .help(suggest(name, helpers::ALL.iter().map(|it| it.name)))
         })?;
+        if !helper.arity.contains(&tag.params.len()) || !tag.hash.is_empty() {
+            return Err(self.error(name, format!("`{name}` is written ({name} {})", helper.usage)));
+        }
+        let arguments =
+            self.nested(|converter| tag.params.iter().map(|it| converter.parameter(it)).collect())?;
         Ok(Expression {
             span: self.span.narrow(self.offset, name),
             form: Form::Call(helper, arguments),
@@ -334,26 +296,15 @@ impl<'a> Converter<'a> {
                 }
                 _ => return Err(self.error("(", "this cannot stand in brackets")),
             },
-            Parameter::Path(ParsedPath::Local((up, name, raw))) => (
-                raw,
-                Path {
-                    up: *up,
-                    of_item: false,
-                    keys: vec![format!("@{name}")],
-                },
-            ),
+            Parameter::Path(ParsedPath::Local((up, name, raw))) => {
+                (raw, Path { up: *up, of_item: false, keys: vec![format!("@{name}")] })
+            }
             Parameter::Path(ParsedPath::Relative((segments, raw))) => {
                 let named = |segment: &PathSeg| {
-                    if let PathSeg::Named(key) = segment {
-                        Some(key.clone())
-                    } else {
-                        None
-                    }
+                    if let PathSeg::Named(key) = segment { Some(key.clone()) } else { None }
                 };
                 let of_item = raw == "this"
-                    || ["this.", "this/", "./"]
-                        .iter()
-                        .any(|start| raw.starts_with(start));
+                    || ["this.", "this/", "./"].iter().any(|start| raw.starts_with(start));
                 (
                     raw,
                     Path {
@@ -363,26 +314,16 @@ impl<'a> Converter<'a> {
                     },
                 )
             }
-            Parameter::Name(name) => (
-                name,
-                Path {
-                    up: 0,
-                    of_item: false,
-                    keys: vec![name.clone()],
-                },
-            ),
+            Parameter::Name(name) => {
+                (name, Path { up: 0, of_item: false, keys: vec![name.clone()] })
+            }
             _ => return Err(self.error("{{", "this kind of value is not supported")),
         };
-        if let Some(("vars", rest)) = path
-            .keys
-            .split_first()
-            .map(|(first, rest)| (first.as_str(), rest))
+        if let Some(("vars", rest)) =
+            path.keys.split_first().map(|(first, rest)| (first.as_str(), rest))
         {
             self.mentions.push(rest.to_vec());
         }
-        Ok(Expression {
-            span: self.span.narrow(self.offset, raw),
-            form: Form::Path(path),
-        })
+        Ok(Expression { span: self.span.narrow(self.offset, raw), form: Form::Path(path) })
     }
 }

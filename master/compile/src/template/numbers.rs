@@ -18,16 +18,10 @@ pub enum Number {
 
 impl Number {
     pub fn of(value: &Value) -> Result<Self, String> {
-        let text = value
-            .text()
-            .map_err(|_| format!("expected a number, found {}", value.kind()))?;
-        let real = || {
-            text.trim()
-                .parse()
-                .ok()
-                .filter(|real: &f64| real.is_finite())
-                .map(Self::Real)
-        };
+        let text =
+            value.text().map_err(|_| format!("expected a number, found {}", value.kind()))?;
+        let real =
+            || text.trim().parse().ok().filter(|real: &f64| real.is_finite()).map(Self::Real);
         text.trim()
             .parse()
             .ok()
@@ -72,9 +66,9 @@ pub fn fold(
     for value in &values[1..] {
         let next = match (result, Number::of(value)?) {
             (Number::Whole(a), Number::Whole(b)) => whole(a, b).map(Number::Whole),
-            (a, b) => Some(real(a.real(), b.real()))
-                .filter(|real| real.is_finite())
-                .map(Number::Real),
+            (a, b) => {
+                Some(real(a.real(), b.real())).filter(|real| real.is_finite()).map(Number::Real)
+            }
         };
         result = next.ok_or("this divides by zero, or its result is too large")?;
     }
@@ -127,14 +121,9 @@ fn version_parts(version: &str) -> Vec<Part> {
         (a.is_ascii_digit(), a.is_ascii_alphabetic())
             == (b.is_ascii_digit(), b.is_ascii_alphabetic())
     });
-    let runs = runs
-        .filter(|run| run[0].is_ascii_alphanumeric())
-        .map(String::from_utf8_lossy);
-    runs.map(|run| {
-        run.parse()
-            .map_or_else(|_| Part::Word(run.into_owned()), Part::Number)
-    })
-    .collect()
+    let runs = runs.filter(|run| run[0].is_ascii_alphanumeric()).map(String::from_utf8_lossy);
+    runs.map(|run| run.parse().map_or_else(|_| Part::Word(run.into_owned()), Part::Number))
+        .collect()
 }
 
 /// printf's `%s`, `%d`, `%x`, `%o`, `%f` and `%%`, with `-`, `0`, a width and a precision.
@@ -151,14 +140,10 @@ pub fn format(pattern: &str, values: &[Value]) -> Outcome {
             text.push('%');
             continue;
         }
-        let value = values
-            .next()
-            .ok_or("the pattern has more fields than there are values")?;
+        let value = values.next().ok_or("the pattern has more fields than there are values")?;
         let (width, precision) = flags
             .split_once('.')
-            .map_or((flags, None), |(width, precision)| {
-                (width, precision.parse::<usize>().ok())
-            });
+            .map_or((flags, None), |(width, precision)| (width, precision.parse::<usize>().ok()));
         let (left, zeros, width) = (
             width.starts_with('-'),
             width.starts_with('0'),
@@ -170,26 +155,14 @@ pub fn format(pattern: &str, values: &[Value]) -> Outcome {
         let padded = if zeros { width } else { 0 };
         let whole = || Number::of(value)?.floor();
         let field = match conversion {
-            's' => value
-                .text()?
-                .chars()
-                .take(precision.unwrap_or(usize::MAX))
-                .collect(),
+            's' => value.text()?.chars().take(precision.unwrap_or(usize::MAX)).collect(),
             'd' => format!("{:0padded$}", whole()?),
             'x' => format!("{:0padded$x}", whole()?),
             'o' => format!("{:0padded$o}", whole()?),
-            'f' => format!(
-                "{:0padded$.*}",
-                precision.unwrap_or(6),
-                Number::of(value)?.real()
-            ),
+            'f' => format!("{:0padded$.*}", precision.unwrap_or(6), Number::of(value)?.real()),
             other => return Err(format!("`%{other}` is none of %s, %d, %x, %o and %f")),
         };
-        text += &if left {
-            format!("{field:<width$}")
-        } else {
-            format!("{field:>width$}")
-        };
+        text += &if left { format!("{field:<width$}") } else { format!("{field:>width$}") };
     }
     match values.next() {
         Some(_) => Err("there are more values than the pattern has fields".to_owned()),

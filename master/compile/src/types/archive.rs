@@ -33,11 +33,7 @@ impl Declared for Archive {
 
     fn lower(self, site: &Site) -> Lowered {
         site.needs_one_of(&["source", "absent"])?;
-        site.ensure(
-            self.path.as_str() != "/",
-            "path",
-            "the root folder cannot be managed",
-        )?;
+        site.ensure(self.path.as_str() != "/", "path", "the root folder cannot be managed")?;
         let source = self
             .source
             .filter(|_| !self.absent)

@@ -42,12 +42,8 @@ impl Declared for Cron {
         site.needs_one_of(&["run", "absent"])?;
         let mut content = None;
         if let Some((schedule, run)) = self.schedule.zip(self.run).filter(|_| !self.absent) {
-            let schedule = schedule
-                .as_str()
-                .split_whitespace()
-                .collect::<Vec<_>>()
-                .join(" ")
-                .to_lowercase();
+            let schedule =
+                schedule.as_str().split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
             check_schedule(&schedule).map_err(|why| site.refuse("schedule", why))?;
             let command = match &run {
                 Command::Shell(script) => script.trim().to_owned(),
@@ -60,16 +56,11 @@ impl Declared for Cron {
                 !command.contains(['\n', '\r']) && !command.contains("\\%") && command.len() < 900;
             site.ensure(fits, "run", "a cron command is one short line, in which a plain % needs no backslash; put more in a script")?;
             let mut text = "# Written by Saltern, which will overwrite any edit.\n".to_owned();
-            text.extend(
-                self.env
-                    .iter()
-                    .map(|(name, value)| format!("{name}=\"{value}\"\n")),
-            );
+            text.extend(self.env.iter().map(|(name, value)| format!("{name}=\"{value}\"\n")));
             let user = self.user.as_ref().map_or("root", Name::as_str);
-            content = Some(site.text(&format!(
-                "{text}{schedule} {user} {}\n",
-                command.replace('%', "\\%")
-            )));
+            content = Some(
+                site.text(&format!("{text}{schedule} {user} {}\n", command.replace('%', "\\%"))),
+            );
         }
         Ok(vec![Part::new(
             Self::NAME,
@@ -95,12 +86,7 @@ fn check_schedule(schedule: &str) -> Result<(), String> {
         ("minute", 0, 59, ""),
         ("hour", 0, 23, ""),
         ("day", 1, 31, ""),
-        (
-            "month",
-            1,
-            12,
-            "jan feb mar apr may jun jul aug sep oct nov dec",
-        ),
+        ("month", 1, 12, "jan feb mar apr may jun jul aug sep oct nov dec"),
         ("weekday", 0, 7, "sun mon tue wed thu fri sat"),
     ];
     if WORDS.contains(&schedule) {

@@ -46,11 +46,7 @@ impl Declared for File {
     fn lower(self, site: &Site) -> Lowered {
         site.at_most_one_of(&["content", "template", "source"])?;
         site.only_with(&["sha256"], &["source"])?;
-        site.ensure(
-            self.path.as_str() != "/",
-            "path",
-            "the root folder is not a file",
-        )?;
+        site.ensure(self.path.as_str() != "/", "path", "the root folder is not a file")?;
         let (mut executable, mut reads) = (false, Reads::NOTHING);
         let content = match (&self.content, &self.template, &self.source) {
             _ if self.absent => None,
@@ -71,11 +67,7 @@ impl Declared for File {
         let access = if self.absent {
             Access::default()
         } else {
-            Access {
-                owner: self.owner,
-                group: self.group,
-                mode: self.mode,
-            }
+            Access { owner: self.owner, group: self.group, mode: self.mode }
         };
         let file = resources::File {
             executable,

@@ -85,11 +85,7 @@ pub struct Part {
 
 impl Part {
     fn new(type_name: &str, name: impl std::fmt::Display, spec: impl Into<Spec>) -> Self {
-        Self {
-            id: format!("{type_name}:{name}"),
-            spec: spec.into(),
-            reads: Reads::NOTHING,
-        }
+        Self { id: format!("{type_name}:{name}"), spec: spec.into(), reads: Reads::NOTHING }
     }
 
     fn reading(self, reads: Reads) -> Self {
@@ -98,9 +94,7 @@ impl Part {
 
     /// For a resource that a placeholder kept from taking shape.
     pub fn unknown(of: &Type, body: &Value, label: &str) -> Self {
-        let id = of
-            .id_key
-            .and_then(|key| Some(body.get(key)?.text().ok()?.into_owned()));
+        let id = of.id_key.and_then(|key| Some(body.get(key)?.text().ok()?.into_owned()));
         Self::new(of.name, id.as_deref().unwrap_or(label), Unknown {}).reading(Reads::PLACEHOLDER)
     }
 }

@@ -13,11 +13,7 @@ impl Declared for Link {
     fn lower(self, site: &Site) -> Lowered {
         site.needs_one_of(&["target", "absent"])?;
         site.ensure(
-            self.absent
-                || self
-                    .target
-                    .as_ref()
-                    .is_some_and(|it| !it.as_str().is_empty()),
+            self.absent || self.target.as_ref().is_some_and(|it| !it.as_str().is_empty()),
             "target",
             "`target` is empty",
         )?;
@@ -46,9 +42,7 @@ impl Declared for Edit {
             "this would match any line",
         )?;
         site.ensure(
-            self.line
-                .as_ref()
-                .is_none_or(|line| !line.as_str().trim().is_empty()),
+            self.line.as_ref().is_none_or(|line| !line.as_str().trim().is_empty()),
             "line",
             "`line` is empty",
         )?;
@@ -58,11 +52,7 @@ impl Declared for Edit {
             "this puts a secret in a file that others may be able to read; say who may, with `mode`",
         )?;
         if self.block.is_some() && self.marker.is_none() {
-            self.marker = Some(
-                site.label
-                    .parse()
-                    .map_err(|why: String| site.refuse("", why))?,
-            );
+            self.marker = Some(site.label.parse().map_err(|why: String| site.refuse("", why))?);
         }
         Ok(vec![Part::new(Self::NAME, site.label, self)])
     }
@@ -99,9 +89,7 @@ impl Declared for User {
             "root may not be removed",
         )?;
         site.ensure(
-            self.comment
-                .as_ref()
-                .is_none_or(|it| !it.as_str().contains(':')),
+            self.comment.as_ref().is_none_or(|it| !it.as_str().contains(':')),
             "comment",
             "a comment cannot hold a colon",
         )?;
@@ -135,11 +123,7 @@ impl Declared for Mount {
     fn lower(self, site: &Site) -> Lowered {
         site.needs_one_of(&["device", "absent"])?;
         site.only_with(&["format"], &["filesystem"])?;
-        site.ensure(
-            self.path.as_str() != "/",
-            "path",
-            "the root folder cannot be managed",
-        )?;
+        site.ensure(self.path.as_str() != "/", "path", "the root folder cannot be managed")?;
         let device = self.device.as_ref().map(Line::as_str);
         site.ensure(
             device.is_none_or(|device| !device.is_empty() && !device.starts_with(['#', '-'])),
@@ -181,10 +165,8 @@ impl Declared for Check {
             "http",
             "a URL starts with http:// or https://",
         )?;
-        if let Some(Err(why)) = self
-            .tcp
-            .as_ref()
-            .map(|address| address.as_str().parse::<crate::cluster::HostPort>())
+        if let Some(Err(why)) =
+            self.tcp.as_ref().map(|address| address.as_str().parse::<crate::cluster::HostPort>())
         {
             return Err(site.refuse("tcp", why));
         }
@@ -198,15 +180,7 @@ impl Declared for Service {
 
     fn lower(self, site: &Site) -> Lowered {
         site.only_with(
-            &[
-                "user",
-                "cwd",
-                "env",
-                "open_files",
-                "restart",
-                "stop_timeout",
-                "tmp_sockets",
-            ],
+            &["user", "cwd", "env", "open_files", "restart", "stop_timeout", "tmp_sockets"],
             &["command"],
         )?;
         let has_section = |text: &String| {

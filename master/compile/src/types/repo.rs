@@ -41,23 +41,13 @@ impl Declared for Repo {
         site.needs_one_of(&["key", "unsigned", "absent"])?;
         site.at_most_one_of(&["key", "unsigned"])?;
         site.only_with(&["components"], &["suite"])?;
-        let (url, suite) = (
-            word(site, "url", self.url.as_ref())?,
-            word(site, "suite", self.suite.as_ref())?,
-        );
-        site.ensure(
-            url.is_none_or(|url| url.contains(":/")),
-            "url",
-            "this is not a URL",
-        )?;
+        let (url, suite) =
+            (word(site, "url", self.url.as_ref())?, word(site, "suite", self.suite.as_ref())?);
+        site.ensure(url.is_none_or(|url| url.contains(":/")), "url", "this is not a URL")?;
         let manager = site.fact("package_manager");
         let (name, ending) = (
             &self.name,
-            if self.key.as_ref().is_some_and(|key| key.ends_with(".gpg")) {
-                "gpg"
-            } else {
-                "asc"
-            },
+            if self.key.as_ref().is_some_and(|key| key.ends_with(".gpg")) { "gpg" } else { "asc" },
         );
         let url = url.unwrap_or_default();
         let (list_path, key_path, text) = if manager.text().as_deref() == Ok("apt") {

@@ -71,9 +71,7 @@ impl Site<'_, '_> {
     }
 
     fn reads_of(&self, key: &str) -> Reads {
-        self.body
-            .get(key)
-            .map_or(Reads::NOTHING, |value| value.all_reads())
+        self.body.get(key).map_or(Reads::NOTHING, |value| value.all_reads())
     }
 
     /// Reports that a key's value is wrong, unless a placeholder may be to blame.
@@ -84,37 +82,26 @@ impl Site<'_, '_> {
     }
 
     pub fn ensure(&self, holds: bool, key: &str, why: impl Into<String>) -> Result<(), Reported> {
-        if holds {
-            Ok(())
-        } else {
-            Err(self.refuse(key, why))
-        }
+        if holds { Ok(()) } else { Err(self.refuse(key, why)) }
     }
 
     /// For a mistake in which keys are there, whatever their values.
     fn misuse(&self, key: &str, why: String) -> Result<(), Reported> {
-        Err(self.scope.report(Diagnostic::at(
-            self.node.locate(&[key.to_owned()], true),
-            why,
-        )))
+        Err(self.scope.report(Diagnostic::at(self.node.locate(&[key.to_owned()], true), why)))
     }
 
     pub fn at_most_one_of(&self, keys: &[&str]) -> Result<(), Reported> {
         match keys.iter().filter(|key| self.has(key)).collect::<Vec<_>>()[..] {
-            [first, second, ..] => self.misuse(
-                second,
-                format!("`{first}` and `{second}` cannot both be given"),
-            ),
+            [first, second, ..] => {
+                self.misuse(second, format!("`{first}` and `{second}` cannot both be given"))
+            }
             _ => Ok(()),
         }
     }
 
     pub fn needs_one_of(&self, keys: &[&str]) -> Result<(), Reported> {
-        let names: Vec<_> = keys
-            .iter()
-            .filter(|key| **key != "absent")
-            .map(|key| format!("`{key}`"))
-            .collect();
+        let names: Vec<_> =
+            keys.iter().filter(|key| **key != "absent").map(|key| format!("`{key}`")).collect();
         if keys.iter().any(|key| self.has(key)) {
             Ok(())
         } else {
@@ -128,10 +115,8 @@ impl Site<'_, '_> {
             .find(|key| self.has(key))
             .filter(|_| !needed.iter().any(|key| self.has(key)))
         {
-            Some(key) => self.misuse(
-                key,
-                format!("`{key}` means nothing without `{}`", needed.join("` or `")),
-            ),
+            Some(key) => self
+                .misuse(key, format!("`{key}` means nothing without `{}`", needed.join("` or `"))),
             None => Ok(()),
         }
     }
@@ -167,44 +152,32 @@ impl Site<'_, '_> {
             let written = &self.span(key).file.text[self.span(key).range.clone()];
             let has_own_folder =
                 Path::new(file).parent() != Some(Path::new(library.files.states()));
-            let starts_in_a_folder = written.split("{{").next().is_some_and(|start| {
-                start
-                    .trim_start_matches(['"', '\'', '.', '/'])
-                    .contains('/')
-            });
+            let starts_in_a_folder = written
+                .split("{{")
+                .next()
+                .is_some_and(|start| start.trim_start_matches(['"', '\'', '.', '/']).contains('/'));
             self.ensure(
                 (has_own_folder || starts_in_a_folder) && !relative.split('/').any(|part| part == ".."),
                 key,
                 "a fact may choose a file only within the state's own folder, or within a folder that is written out",
             )?;
         }
-        library
-            .beside(file, relative)
-            .map_err(|why| self.refuse(key, why))
+        library.beside(file, relative).map_err(|why| self.refuse(key, why))
     }
 
     /// Keeps content for the node to fetch.
     fn keep(&self, content: Content, origin: Origin) -> Content {
-        self.contents
-            .borrow_mut()
-            .entry(content.hash)
-            .or_insert(origin);
+        self.contents.borrow_mut().entry(content.hash).or_insert(origin);
         content
     }
 
     pub fn fact(&self, name: &str) -> Value {
         let facts = self.scope.values.iter().find(|(root, _)| *root == "facts");
-        facts
-            .and_then(|(_, facts)| facts.get(name))
-            .unwrap_or(Data::Opaque.into())
+        facts.and_then(|(_, facts)| facts.get(name)).unwrap_or(Data::Opaque.into())
     }
 
     pub fn stored(&self, key: &str, path: &str) -> Result<Stored, Reported> {
-        let stored = self
-            .scope
-            .library
-            .stored(path)
-            .map_err(|why| self.refuse(key, why))?;
+        let stored = self.scope.library.stored(path).map_err(|why| self.refuse(key, why))?;
         self.keep(stored.content, Origin::AtHand(stored.blob.clone()));
         Ok(stored)
     }
@@ -224,11 +197,7 @@ impl Site<'_, '_> {
                 let known = scheme == "http"
                     || scheme == "https"
                     || (scheme == "file" && rest.starts_with('/'));
-                self.ensure(
-                    known,
-                    key,
-                    "a URL starts with http://, https:// or file:///",
-                )?;
+                self.ensure(known, key, "a URL starts with http://, https:// or file:///")?;
                 format!("{scheme}://{rest}")
             }
             None if source.starts_with('/') && !self.scope.library.files.is_open() => {
@@ -260,10 +229,7 @@ impl Site<'_, '_> {
             sum_key,
             "a fact may only choose among checksums that are written out in the project",
         )?;
-        Ok((
-            self.keep(Content { hash, size: None }, Origin::Url(url)),
-            false,
-        ))
+        Ok((self.keep(Content { hash, size: None }, Origin::Url(url)), false))
     }
 
     pub fn text(&self, text: &str) -> Content {
@@ -283,10 +249,7 @@ impl Site<'_, '_> {
             .map_err(|problems| self.scope.report_all(problems))?;
         let rendered = self.scope.render(&template, self.frame)?;
         self.reads.set(self.reads.get() | rendered.reads);
-        Ok((
-            self.text(&rendered.text().unwrap_or_default()),
-            rendered.reads,
-        ))
+        Ok((self.text(&rendered.text().unwrap_or_default()), rendered.reads))
     }
 
     /// A file that holds a secret is for its owner, and its group if one is named, unless a mode is set.
@@ -298,11 +261,7 @@ impl Site<'_, '_> {
         content_reads: Reads,
     ) -> File {
         if (self.body.all_reads() | content_reads).has(Reads::SECRET) && access.mode.is_none() {
-            access.mode = Some(Mode::new(if access.group.is_some() {
-                0o640
-            } else {
-                0o600
-            }));
+            access.mode = Some(Mode::new(if access.group.is_some() { 0o640 } else { 0o600 }));
         }
         File {
             path,
@@ -318,14 +277,9 @@ impl Site<'_, '_> {
 
     /// A file of the system's that a resource type is made of.
     pub fn system_file(&self, path: &str, content: Option<Content>) -> Result<File, Reported> {
-        let path = path
-            .parse()
-            .map_err(|why: String| self.refuse("name", why))?;
+        let path = path.parse().map_err(|why: String| self.refuse("name", why))?;
         let mut file = self.file(path, content, Access::default(), Reads::NOTHING);
         file.access.mode.get_or_insert(Mode::new(0o644));
-        Ok(File {
-            absent: content.is_none(),
-            ..file
-        })
+        Ok(File { absent: content.is_none(), ..file })
     }
 }

@@ -40,19 +40,11 @@ impl Dir {
         if self.purge || self.absent {
             site.guard_removal(&self.path)?;
         }
-        site.ensure(
-            self.path.as_str() != "/",
-            "path",
-            "the root folder cannot be managed",
-        )?;
+        site.ensure(self.path.as_str() != "/", "path", "the root folder cannot be managed")?;
         let access = if self.absent {
             Access::default()
         } else {
-            Access {
-                owner: self.owner,
-                group: self.group,
-                mode: self.mode,
-            }
+            Access { owner: self.owner, group: self.group, mode: self.mode }
         };
         // The names to keep are filled in once all the node's resources are known.
         let purge = (self.purge && !self.absent).then(Vec::new);
@@ -142,11 +134,8 @@ impl Declared for Tree {
             format!("there is no folder {folder} with files in it"),
         )?;
 
-        let inside = |relative: &str| {
-            self.path
-                .join(relative)
-                .map_err(|why| site.refuse("source", why))
-        };
+        let inside =
+            |relative: &str| self.path.join(relative).map_err(|why| site.refuse("source", why));
         let mut folders = BTreeSet::new();
         for name in &names {
             let rendered = name.strip_suffix(".hbs").filter(|_| self.templates);
@@ -156,9 +145,7 @@ impl Declared for Tree {
             {
                 continue;
             }
-            for (end, _) in name
-                .match_indices('/')
-                .filter(|(end, _)| folders.insert(&name[..*end]))
+            for (end, _) in name.match_indices('/').filter(|(end, _)| folders.insert(&name[..*end]))
             {
                 parts.push(dir(inside(&name[..end])?, &name[..end]).part(Dir::NAME, site)?);
             }
@@ -170,11 +157,8 @@ impl Declared for Tree {
                 (stored.content, Reads::NOTHING)
             };
             let path = inside(rendered.unwrap_or(name))?;
-            let access = Access {
-                owner: self.owner.clone(),
-                group: self.group.clone(),
-                mode: self.mode,
-            };
+            let access =
+                Access { owner: self.owner.clone(), group: self.group.clone(), mode: self.mode };
             let file = resources::File {
                 executable: stored.executable,
                 ..site.file(path.clone(), Some(content), access, reads)
@@ -200,26 +184,18 @@ impl Exclusion {
                 .filter(|step| !matches!(*step, "" | "."))
                 .map(WildMatch::new)
                 .collect();
-            Self {
-                steps,
-                anywhere: !glob.contains('/'),
-            }
+            Self { steps, anywhere: !glob.contains('/') }
         };
-        globs
-            .iter()
-            .map(parse)
-            .filter(|it| !it.steps.is_empty())
-            .collect()
+        globs.iter().map(parse).filter(|it| !it.steps.is_empty()).collect()
     }
 
     fn covers(&self, relative: &str) -> bool {
         let mut names = relative.split('/');
         match self.anywhere {
             true => names.any(|name| self.steps[0].matches(name)),
-            false => self
-                .steps
-                .iter()
-                .all(|step| names.next().is_some_and(|name| step.matches(name))),
+            false => {
+                self.steps.iter().all(|step| names.next().is_some_and(|name| step.matches(name)))
+            }
         }
     }
 }
@@ -229,13 +205,7 @@ fn spared_in(folder: &str, exclusions: &[Exclusion]) -> Vec<String> {
     let names: Vec<_> = folder.split('/').filter(|name| !name.is_empty()).collect();
     let next_step = |it: &Exclusion| match it.anywhere {
         true => Some(it.steps[0].to_string()),
-        false
-            if it
-                .steps
-                .iter()
-                .zip(&names)
-                .all(|(step, name)| step.matches(name)) =>
-        {
+        false if it.steps.iter().zip(&names).all(|(step, name)| step.matches(name)) => {
             it.steps.get(names.len()).map(ToString::to_string)
         }
         false => None,

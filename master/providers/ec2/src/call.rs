@@ -9,12 +9,8 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 pub const CONSISTENCY_LAG: Duration = Duration::from_secs(300);
 const THROTTLED: [&str; 2] = ["RequestLimitExceeded", "Throttling"];
 /// After these, as after no answer at all, the call may have taken effect.
-const PASSING_FAULTS: [&str; 4] = [
-    "InternalError",
-    "InternalFailure",
-    "ServiceUnavailable",
-    "Unavailable",
-];
+const PASSING_FAULTS: [&str; 4] =
+    ["InternalError", "InternalFailure", "ServiceUnavailable", "Unavailable"];
 const MOST_UNANSWERED: u32 = 3;
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
@@ -29,12 +25,7 @@ pub struct Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            action,
-            code,
-            message,
-            ..
-        } = self;
+        let Self { action, code, message, .. } = self;
         match code.as_str() {
             "" if message.contains("credential") => write!(
                 f,
@@ -42,10 +33,9 @@ impl fmt::Display for Failure {
                  environment that it was started in; after changing that, run `saltern master stop`"
             ),
             "" => write!(f, "{action} got no answer from EC2: {message}"),
-            "UnauthorizedOperation" => write!(
-                f,
-                "the credentials are denied the IAM action ec2:{action}: {message}"
-            ),
+            "UnauthorizedOperation" => {
+                write!(f, "the credentials are denied the IAM action ec2:{action}: {message}")
+            }
             _ => write!(f, "EC2 answered {action} with {code}: {message}"),
         }
     }
@@ -90,12 +80,7 @@ where
             || codes.contains(&&*code)
             || (is_unclear && unanswered < MOST_UNANSWERED);
         if !is_passing || Instant::now() > deadline {
-            return Err(Failure {
-                action,
-                code,
-                message,
-                may_have_acted: unanswered > 0,
-            });
+            return Err(Failure { action, code, message, may_have_acted: unanswered > 0 });
         }
         tokio::time::sleep(pause).await;
         pause = (pause * 2).min(LONGEST_PAUSE);

@@ -51,31 +51,19 @@ fn rule(found: &SecurityGroupRule, group: &str) -> Rule {
         ("-1", ..) if source == group => Rule::AmongNodes,
         ("tcp", Ok(port), Ok(from)) if first == last => Rule::Tcp { port, from },
         ("-1", ..) => Rule::Foreign(format!("all traffic from {source}")),
-        _ => Rule::Foreign(format!(
-            "{} {first}-{last} from {source}",
-            protocol.to_uppercase()
-        )),
+        _ => Rule::Foreign(format!("{} {first}-{last} from {source}", protocol.to_uppercase())),
     }
 }
 
 /// Takes "it is so already" for success.
 fn tolerating<T>(code: &str, result: Result<T, Failure>) -> Result<(), Failure> {
-    result.map(drop).or_else(|failure| {
-        if failure.code == code {
-            Ok(())
-        } else {
-            Err(failure)
-        }
-    })
+    result.map(drop).or_else(|failure| if failure.code == code { Ok(()) } else { Err(failure) })
 }
 
 impl Ec2 {
     pub(crate) async fn find_group(&self) -> Result<Option<Firewall>> {
         let found = call("DescribeSecurityGroups", || {
-            self.client
-                .describe_security_groups()
-                .filters(tags::owned_by(&self.owner))
-                .send()
+            self.client.describe_security_groups().filters(tags::owned_by(&self.owner)).send()
         })
         .await?;
         let ours = found
@@ -91,34 +79,21 @@ impl Ec2 {
             .filters(tags::filter("group-id", [id]))
             .max_results(1000);
         let listed = call("DescribeSecurityGroupRules", || request.clone().send()).await?;
-        let inbound = listed
-            .security_group_rules()
-            .iter()
-            .filter(|it| it.is_egress != Some(true));
+        let inbound = listed.security_group_rules().iter().filter(|it| it.is_egress != Some(true));
         let rules: BTreeMap<_, _> = inbound
             .filter_map(|it| Some((rule(it, id), it.security_group_rule_id.clone()?)))
             .collect();
-        Ok(Some(Firewall {
-            id: id.to_owned(),
-            rules,
-        }))
+        Ok(Some(Firewall { id: id.to_owned(), rules }))
     }
 
     /// The call has no token, but a name is unique in its VPC, and this one is this master's own.
     pub(crate) async fn create_group(&self) -> Result<String> {
-        let name = format!(
-            "saltern-{}-{}",
-            self.owner.cluster,
-            self.owner.master.short()
-        );
+        let name = format!("saltern-{}-{}", self.owner.cluster, self.owner.master.short());
         let request = self
             .client
             .create_security_group()
             .group_name(&name)
-            .description(format!(
-                "The nodes of the Saltern cluster {}",
-                self.owner.cluster
-            ))
+            .description(format!("The nodes of the Saltern cluster {}", self.owner.cluster))
             .vpc_id(&self.vpc)
             .tag_specifications(tags::specification(
                 ResourceType::SecurityGroup,
@@ -137,11 +112,9 @@ impl Ec2 {
                 }
             }
         };
-        tokio::time::timeout(CONSISTENCY_LAG, listed)
-            .await
-            .with_context(|| {
-                format!("the security group {name} exists, but lacks this cluster's tags")
-            })?
+        tokio::time::timeout(CONSISTENCY_LAG, listed).await.with_context(|| {
+            format!("the security group {name} exists, but lacks this cluster's tags")
+        })?
     }
 
     pub(crate) async fn change_group(

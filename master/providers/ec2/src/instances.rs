@@ -54,20 +54,13 @@ fn convert(found: &sdk::Instance, (slot, launch): (Slot, String)) -> Option<Inst
         InstanceStateName::Stopping | InstanceStateName::Stopped => State::Stopped,
         _ => State::Running,
     };
-    let addresses = [
-        found.private_ip_address(),
-        found.public_ip_address(),
-        found.ipv6_address(),
-    ];
+    let addresses = [found.private_ip_address(), found.public_ip_address(), found.ipv6_address()];
     Some(Instance {
         id: found.instance_id()?.parse().ok()?,
         slot,
         launch,
         state,
-        addresses: addresses
-            .into_iter()
-            .filter_map(|address| address?.parse().ok())
-            .collect(),
+        addresses: addresses.into_iter().filter_map(|address| address?.parse().ok()).collect(),
         root: None,
         shape: settings::shape(
             found.image_id(),
@@ -114,10 +107,7 @@ impl Ec2 {
     pub(crate) async fn list_instances(&self, known: &[Instance]) -> Result<Vec<Instance>> {
         let mut found = self.describe(tags::owned_by(&self.owner)).await?;
         found.retain(|it| tags::is_owned_by(it.tags(), &self.owner));
-        let listed: HashSet<_> = found
-            .iter()
-            .filter_map(sdk::Instance::instance_id)
-            .collect();
+        let listed: HashSet<_> = found.iter().filter_map(sdk::Instance::instance_id).collect();
         let unlisted: Vec<_> = known
             .iter()
             .filter(|it| !listed.contains(it.id.as_str()))
@@ -125,10 +115,8 @@ impl Ec2 {
             .collect();
         found.extend(self.describe_by_id(&unlisted).await?);
 
-        let known: HashMap<_, _> = known
-            .iter()
-            .map(|it| (it.id.as_str(), (it.slot.clone(), it.launch.clone())))
-            .collect();
+        let known: HashMap<_, _> =
+            known.iter().map(|it| (it.id.as_str(), (it.slot.clone(), it.launch.clone()))).collect();
         let mut instances = Vec::new();
         for found in &found {
             let id = found.instance_id().unwrap_or_default();
@@ -155,26 +143,19 @@ impl Ec2 {
         &self,
         launch: &Launch,
     ) -> Result<Vec<Instance>, LaunchError> {
-        let Request {
-            settings,
-            root_device,
-            group,
-            user_data,
-        } = serde_json::from_value(launch.request.clone())
-            .context("the journal's request is damaged")?;
-        let size = settings
-            .root_volume
-            .map(|size| size.0.div_ceil(1 << 30).min(i32::MAX as u64) as i32);
+        let Request { settings, root_device, group, user_data } =
+            serde_json::from_value(launch.request.clone())
+                .context("the journal's request is damaged")?;
+        let size =
+            settings.root_volume.map(|size| size.0.div_ceil(1 << 30).min(i32::MAX as u64) as i32);
         let volume = EbsBlockDevice::builder()
             .encrypted(true)
             .delete_on_termination(true)
             .volume_type(VolumeType::Gp3)
             .set_volume_size(size);
-        let profile = settings.instance_profile.map(|name| {
-            IamInstanceProfileSpecification::builder()
-                .name(name.as_str())
-                .build()
-        });
+        let profile = settings
+            .instance_profile
+            .map(|name| IamInstanceProfileSpecification::builder().name(name.as_str()).build());
         let request = self
             .client
             .run_instances()
@@ -194,10 +175,7 @@ impl Ec2 {
                     .build(),
             )
             .block_device_mappings(
-                BlockDeviceMapping::builder()
-                    .device_name(root_device)
-                    .ebs(volume.build())
-                    .build(),
+                BlockDeviceMapping::builder().device_name(root_device).ebs(volume.build()).build(),
             )
             .tag_specifications(tags::specification(
                 ResourceType::Instance,
@@ -221,10 +199,7 @@ impl Ec2 {
             Err(failure) => return Err(LaunchError::Refused(failure.into())),
         };
         let instance = |found: &sdk::Instance| {
-            convert(
-                found,
-                (launch.slots().nth(launch_index(found)?)?, launch.id.clone()),
-            )
+            convert(found, (launch.slots().nth(launch_index(found)?)?, launch.id.clone()))
         };
         Ok(made
             .instances()
@@ -237,12 +212,7 @@ impl Ec2 {
     pub(crate) async fn start_instances(&self, ids: &[InstanceId]) -> Result<()> {
         for batch in ids.chunks(BATCH) {
             // An instance that is still stopping cannot be started yet.
-            let send = || {
-                self.client
-                    .start_instances()
-                    .set_instance_ids(texts(batch))
-                    .send()
-            };
+            let send = || self.client.start_instances().set_instance_ids(texts(batch)).send();
             call_waiting_out("StartInstances", &["IncorrectInstanceState"], send).await?;
         }
         Ok(())
@@ -250,23 +220,15 @@ impl Ec2 {
 
     pub(crate) async fn terminate_instances(&self, ids: &[InstanceId]) -> Result<()> {
         for batch in ids.chunks(BATCH) {
-            let send = || {
-                self.client
-                    .terminate_instances()
-                    .set_instance_ids(texts(batch))
-                    .send()
-            };
+            let send = || self.client.terminate_instances().set_instance_ids(texts(batch)).send();
             call_waiting_out("TerminateInstances", &["InvalidInstanceID.NotFound"], send).await?;
         }
-        let (deadline, mut pause) = (
-            Instant::now() + TERMINATION_PATIENCE,
-            Duration::from_millis(100),
-        );
+        let (deadline, mut pause) =
+            (Instant::now() + TERMINATION_PATIENCE, Duration::from_millis(100));
         loop {
             let found = self.describe_by_id(ids).await?;
-            let Some(left) = found
-                .iter()
-                .find(|it| state_of(it) != Some(&InstanceStateName::Terminated))
+            let Some(left) =
+                found.iter().find(|it| state_of(it) != Some(&InstanceStateName::Terminated))
             else {
                 return Ok(());
             };

@@ -42,11 +42,7 @@ impl Ec2 {
         shared: Settings,
         pools: BTreeMap<String, (u32, Settings)>,
     ) -> Result<Self> {
-        let region = shared
-            .region
-            .as_ref()
-            .context("[ec2] has no `region`")?
-            .to_string();
+        let region = shared.region.as_ref().context("[ec2] has no `region`")?.to_string();
         let timeouts = TimeoutConfig::builder()
             .connect_timeout(Duration::from_secs(10))
             .operation_timeout(Duration::from_secs(90));
@@ -60,20 +56,10 @@ impl Ec2 {
         let client = Client::new(&config);
         let vpc = find_vpc(
             &client,
-            pools
-                .values()
-                .map(|(_, settings)| settings)
-                .chain(pools.is_empty().then_some(&shared)),
+            pools.values().map(|(_, settings)| settings).chain(pools.is_empty().then_some(&shared)),
         )
         .await?;
-        Ok(Self {
-            client,
-            owner,
-            region,
-            vpc,
-            shared,
-            pools,
-        })
+        Ok(Self { client, owner, region, vpc, shared, pools })
     }
 
     fn settings(&self, pool: &str) -> Result<&Settings> {
@@ -84,15 +70,10 @@ impl Ec2 {
     }
 
     async fn image(&self, pool: &str) -> Result<Image> {
-        let id = self
-            .settings(pool)?
-            .image
-            .as_ref()
-            .context("the pool has no `image`")?;
-        let found = call("DescribeImages", || {
-            self.client.describe_images().image_ids(id.as_str()).send()
-        })
-        .await?;
+        let id = self.settings(pool)?.image.as_ref().context("the pool has no `image`")?;
+        let found =
+            call("DescribeImages", || self.client.describe_images().image_ids(id.as_str()).send())
+                .await?;
         found
             .images
             .unwrap_or_default()
@@ -103,10 +84,7 @@ impl Ec2 {
 
 async fn find_vpc(client: &Client, pools: impl Iterator<Item = &Settings>) -> Result<String> {
     let mut vpcs = BTreeSet::new();
-    for subnet in pools
-        .map(|settings| settings.subnet.as_ref())
-        .collect::<BTreeSet<_>>()
-    {
+    for subnet in pools.map(|settings| settings.subnet.as_ref()).collect::<BTreeSet<_>>() {
         let vpc = match subnet {
             Some(subnet) => {
                 let found = call("DescribeSubnets", || {
@@ -121,10 +99,7 @@ async fn find_vpc(client: &Client, pools: impl Iterator<Item = &Settings>) -> Re
             }
             None => {
                 let found = call("DescribeVpcs", || {
-                    client
-                        .describe_vpcs()
-                        .filters(tags::filter("is-default", ["true"]))
-                        .send()
+                    client.describe_vpcs().filters(tags::filter("is-default", ["true"])).send()
                 })
                 .await?;
                 found
@@ -136,10 +111,7 @@ async fn find_vpc(client: &Client, pools: impl Iterator<Item = &Settings>) -> Re
         };
         vpcs.insert(vpc);
     }
-    ensure!(
-        vpcs.len() == 1,
-        "the pools' subnets must be in one VPC, and they are in {vpcs:?}"
-    );
+    ensure!(vpcs.len() == 1, "the pools' subnets must be in one VPC, and they are in {vpcs:?}");
     vpcs.pop_first().context("there is no VPC")
 }
 
@@ -156,18 +128,10 @@ impl Provider for Ec2 {
 
     fn desired(&self) -> Desired {
         let pool = |(name, (count, settings)): (&String, &(u32, Settings))| {
-            (
-                name.clone(),
-                WantedPool {
-                    count: *count,
-                    shape: settings.shape(),
-                },
-            )
+            (name.clone(), WantedPool { count: *count, shape: settings.shape() })
         };
-        let allowed = self.shared.allow.iter().map(|it| Rule::Tcp {
-            port: it.port,
-            from: it.from.trunc(),
-        });
+        let allowed =
+            self.shared.allow.iter().map(|it| Rule::Tcp { port: it.port, from: it.from.trunc() });
         let has_nodes = self.pools.values().any(|(count, _)| *count > 0);
         Desired {
             pools: self.pools.iter().map(pool).collect(),
@@ -178,10 +142,7 @@ impl Provider for Ec2 {
     async fn observe(&self, known: &[Instance]) -> Result<Observed> {
         let (instances, firewall) =
             tokio::try_join!(self.list_instances(known), self.find_group())?;
-        Ok(Observed {
-            instances,
-            firewall,
-        })
+        Ok(Observed { instances, firewall })
     }
 
     async fn draft(
@@ -197,9 +158,7 @@ impl Provider for Ec2 {
                 .await?
                 .root_device_name
                 .context("the image has no root device")?,
-            group: firewall
-                .context("the cluster has no security group")?
-                .to_owned(),
+            group: firewall.context("the cluster has no security group")?.to_owned(),
             user_data: user_data::script(bootstrap)?,
         };
         Ok(serde_json::to_value(request)?)
@@ -219,10 +178,7 @@ impl Provider for Ec2 {
 
     async fn console(&self, instance: &InstanceId) -> Result<String> {
         let found = call("GetConsoleOutput", || {
-            self.client
-                .get_console_output()
-                .instance_id(instance.as_str())
-                .send()
+            self.client.get_console_output().instance_id(instance.as_str()).send()
         })
         .await?;
         let bytes = base64::Engine::decode(
@@ -233,11 +189,8 @@ impl Provider for Ec2 {
     }
 
     async fn architecture(&self, pool: &str) -> Result<Option<String>> {
-        let architecture = self
-            .image(pool)
-            .await?
-            .architecture
-            .context("the image has no architecture")?;
+        let architecture =
+            self.image(pool).await?.architecture.context("the image has no architecture")?;
         Ok(Some(architecture.as_str().replace("arm64", "aarch64")))
     }
 

@@ -44,9 +44,7 @@ impl Settings {
     /// What is wrong with a pool's settings: the key, and why.
     pub fn faults(&self, shared: &Self) -> Vec<(&'static str, &'static str)> {
         let lacks_prefix = |value: &Option<Name>, prefix| {
-            value
-                .as_ref()
-                .is_some_and(|value| !value.as_str().starts_with(prefix))
+            value.as_ref().is_some_and(|value| !value.as_str().starts_with(prefix))
         };
         let faults = [
             (
@@ -59,16 +57,8 @@ impl Settings {
                 "allow",
                 "`allow` is for the whole cluster; set it under [ec2]",
             ),
-            (
-                lacks_prefix(&self.image, "ami-"),
-                "image",
-                "an image's ID starts with ami-",
-            ),
-            (
-                lacks_prefix(&self.subnet, "subnet-"),
-                "subnet",
-                "a subnet's ID starts with subnet-",
-            ),
+            (lacks_prefix(&self.image, "ami-"), "image", "an image's ID starts with ami-"),
+            (lacks_prefix(&self.subnet, "subnet-"), "subnet", "a subnet's ID starts with subnet-"),
             (
                 self.root_volume.is_some_and(|size| size.0 < 1 << 30),
                 "root_volume",
@@ -89,21 +79,13 @@ impl Settings {
             ("image", &self.image),
             ("instance_type", &self.instance_type),
         ];
-        keys.into_iter()
-            .filter(|(_, value)| value.is_none())
-            .map(|(key, _)| key)
-            .collect()
+        keys.into_iter().filter(|(_, value)| value.is_none()).map(|(key, _)| key).collect()
     }
 
     pub(crate) fn shape(&self) -> Shape {
         let [image, instance_type, subnet] = [&self.image, &self.instance_type, &self.subnet]
             .map(|value| value.as_ref().map(Name::as_str));
-        shape(
-            image,
-            instance_type,
-            subnet,
-            self.key_name.as_ref().map(Line::as_str),
-        )
+        shape(image, instance_type, subnet, self.key_name.as_ref().map(Line::as_str))
     }
 }
 
@@ -119,7 +101,5 @@ pub fn shape(
         ("subnet", subnet),
         ("key_name", key_name.or(Some("none"))),
     ];
-    keys.into_iter()
-        .filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned())))
-        .collect()
+    keys.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned()))).collect()
 }

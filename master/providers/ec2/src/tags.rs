@@ -13,9 +13,7 @@ const NODES: &str = "saltern:nodes";
 pub fn filter(name: &str, values: impl IntoIterator<Item = impl ToString>) -> Filter {
     Filter::builder()
         .name(name)
-        .set_values(Some(
-            values.into_iter().map(|value| value.to_string()).collect(),
-        ))
+        .set_values(Some(values.into_iter().map(|value| value.to_string()).collect()))
         .build()
 }
 
@@ -37,40 +35,24 @@ pub fn specification(
     owner: &Owner,
     launch: Option<&Launch>,
 ) -> TagSpecification {
-    let name = launch.map_or(owner.cluster.clone(), |launch| {
-        format!("{}-{}", owner.cluster, launch.pool)
-    });
+    let name =
+        launch.map_or(owner.cluster.clone(), |launch| format!("{}-{}", owner.cluster, launch.pool));
     let own = launch.map(|launch| {
-        [
-            (POOL, launch.pool.clone()),
-            (LAUNCH, launch.id.clone()),
-            (NODES, ranges(&launch.indexes)),
-        ]
+        [(POOL, launch.pool.clone()), (LAUNCH, launch.id.clone()), (NODES, ranges(&launch.indexes))]
     });
-    let all = [
-        ("Name", name),
-        (CLUSTER, owner.cluster.clone()),
-        (MASTER, owner.master.to_string()),
-    ]
-    .into_iter()
-    .chain(own.into_iter().flatten());
+    let all =
+        [("Name", name), (CLUSTER, owner.cluster.clone()), (MASTER, owner.master.to_string())]
+            .into_iter()
+            .chain(own.into_iter().flatten());
     let tags = all.map(|(key, value)| Tag::builder().key(key).value(value).build());
-    TagSpecification::builder()
-        .resource_type(kind)
-        .set_tags(Some(tags.collect()))
-        .build()
+    TagSpecification::builder().resource_type(kind).set_tags(Some(tags.collect())).build()
 }
 
 /// The slot and the launch of an instance with these tags.
 pub fn identify(tags: &[Tag], launch_index: usize) -> Option<(Slot, String)> {
-    let pool = saltern_common::names::word(value(tags, POOL)?, "pool", "-", 48)
-        .ok()?
-        .into_owned();
+    let pool = saltern_common::names::word(value(tags, POOL)?, "pool", "-", 48).ok()?.into_owned();
     Some((
-        Slot {
-            pool,
-            index: nth(value(tags, NODES)?, launch_index)?,
-        },
+        Slot { pool, index: nth(value(tags, NODES)?, launch_index)? },
         value(tags, LAUNCH)?.to_owned(),
     ))
 }
@@ -80,11 +62,7 @@ fn ranges(indexes: &[u32]) -> String {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
     };
-    indexes
-        .chunk_by(|a, b| a + 1 == *b)
-        .map(range)
-        .collect::<Vec<_>>()
-        .join(",")
+    indexes.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
 }
 
 fn nth(ranges: &str, place: usize) -> Option<u32> {
@@ -92,24 +70,13 @@ fn nth(ranges: &str, place: usize) -> Option<u32> {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
     };
-    ranges
-        .split(',')
-        .map(range)
-        .collect::<Option<Vec<_>>>()?
-        .into_iter()
-        .flatten()
-        .nth(place)
+    ranges.split(',').map(range).collect::<Option<Vec<_>>>()?.into_iter().flatten().nth(place)
 }
 
 #[test]
 fn a_launch_index_picks_the_node() {
     let indexes = [1, 2, 3, 7, 9, 10];
     assert_eq!(ranges(&indexes), "1-3,7,9-10");
-    assert_eq!(
-        (0..7)
-            .filter_map(|place| nth("1-3,7,9-10", place))
-            .collect::<Vec<_>>(),
-        indexes
-    );
+    assert_eq!((0..7).filter_map(|place| nth("1-3,7,9-10", place)).collect::<Vec<_>>(), indexes);
     assert_eq!(nth("1-x", 0), None);
 }

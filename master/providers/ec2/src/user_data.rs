@@ -8,10 +8,8 @@ const UNIT: &str = include_str!("../../../../packaging/saltern-minion.service");
 const LARGEST: usize = 16 << 10;
 
 pub fn script(bootstrap: &Bootstrap) -> Result<String> {
-    let minion = bootstrap
-        .minion
-        .as_ref()
-        .context("there is no minion for the instances to fetch")?;
+    let minion =
+        bootstrap.minion.as_ref().context("there is no minion for the instances to fetch")?;
     let mut script = "#!/bin/sh\n".to_owned();
     let (sum, settings) = (minion.sha256.to_string(), bootstrap.minion_settings());
     for (name, value) in [
@@ -23,9 +21,6 @@ pub fn script(bootstrap: &Bootstrap) -> Result<String> {
         script += &format!("{name}={}\n", shlex::try_quote(value)?);
     }
     script += SCRIPT.trim_start_matches("#!/bin/sh\n");
-    ensure!(
-        script.len() <= LARGEST,
-        "the user-data would pass EC2's limit of {LARGEST} bytes"
-    );
+    ensure!(script.len() <= LARGEST, "the user-data would pass EC2's limit of {LARGEST} bytes");
     Ok(script)
 }

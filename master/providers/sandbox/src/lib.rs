@@ -30,10 +30,7 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self {
-            memory: Size(1536 << 20),
-            allow_unconfined: false,
-        }
+        Self { memory: Size(1536 << 20), allow_unconfined: false }
     }
 }
 
@@ -65,9 +62,7 @@ impl Sandbox {
     }
 
     fn recorded(&self) -> Result<Vec<Instance>> {
-        let folders = durable::if_found(self.folder.read_dir())?
-            .into_iter()
-            .flatten();
+        let folders = durable::if_found(self.folder.read_dir())?.into_iter().flatten();
         folders
             .filter_map(|folder| {
                 folder
@@ -91,9 +86,7 @@ impl Sandbox {
     fn free_address(&self, taken: &HashSet<IpAddr>) -> Result<IpAddr> {
         let &[a, b, ..] = Hash::of(self.folder.as_os_str().as_encoded_bytes()).bytes();
         let first = Ipv4Addr::new(127, 1 + a % 250, b, 1).to_bits();
-        let addresses = (first..)
-            .map(Ipv4Addr::from_bits)
-            .take_while(Ipv4Addr::is_loopback);
+        let addresses = (first..).map(Ipv4Addr::from_bits).take_while(Ipv4Addr::is_loopback);
         let usable = addresses.filter(|address| !matches!(address.octets()[3], 0 | 255));
         usable
             .map(IpAddr::V4)
@@ -102,19 +95,15 @@ impl Sandbox {
     }
 
     fn make(&self, launch: &Launch, slot: Slot, address: IpAddr) -> Result<Instance> {
-        let Request {
-            minion_settings,
-            settings,
-        } = serde_json::from_value(launch.request.clone())?;
+        let Request { minion_settings, settings } = serde_json::from_value(launch.request.clone())?;
         let folder = self.node_folder(&slot);
         let root = folder.join("root");
         for inner in ["tmp", "root"] {
             fs::create_dir_all(root.join(inner))
                 .with_context(|| format!("cannot make {}", root.display()))?;
         }
-        let id: InstanceId = format!("sb-{}", Hash::random().short())
-            .parse()
-            .map_err(anyhow::Error::msg)?;
+        let id: InstanceId =
+            format!("sb-{}", Hash::random().short()).parse().map_err(anyhow::Error::msg)?;
         let own = format!(
             "id = \"{slot}\"\ninstance = \"{id}\"\ndata_dir = {}\n\n\
              [sandbox]\nroot = {}\naddress = \"{address}\"\nmemory = {}\nallow_unconfined = {}\n",
@@ -152,33 +141,20 @@ impl Provider for Sandbox {
 
     fn desired(&self) -> Desired {
         let pool = |(name, (count, settings)): (&String, &(u32, Settings))| {
-            (
-                name.clone(),
-                WantedPool {
-                    count: *count,
-                    shape: shape(settings),
-                },
-            )
+            (name.clone(), WantedPool { count: *count, shape: shape(settings) })
         };
-        Desired {
-            pools: self.pools.iter().map(pool).collect(),
-            firewall: None,
-        }
+        Desired { pools: self.pools.iter().map(pool).collect(), firewall: None }
     }
 
     async fn observe(&self, _: &[Instance]) -> Result<Observed> {
         let running = processes::folders_with_a_minion()?;
         let mut instances = self.recorded()?;
-        for instance in instances
-            .iter_mut()
-            .filter(|it| !running.contains(&self.node_folder(&it.slot)))
+        for instance in
+            instances.iter_mut().filter(|it| !running.contains(&self.node_folder(&it.slot)))
         {
             instance.state = State::Stopped;
         }
-        Ok(Observed {
-            instances,
-            firewall: None,
-        })
+        Ok(Observed { instances, firewall: None })
     }
 
     async fn draft(
@@ -196,10 +172,7 @@ impl Provider for Sandbox {
 
     async fn launch(&self, launch: &Launch) -> Result<Vec<Instance>, LaunchError> {
         let mut instances = self.recorded()?;
-        let mut taken: HashSet<_> = instances
-            .iter()
-            .flat_map(|it| it.addresses.clone())
-            .collect();
+        let mut taken: HashSet<_> = instances.iter().flat_map(|it| it.addresses.clone()).collect();
         instances.retain(|it| it.launch == launch.id);
         for slot in launch.slots() {
             if !instances.iter().any(|it| it.slot == slot) {
@@ -212,9 +185,7 @@ impl Provider for Sandbox {
     }
 
     async fn start(&self, instances: &[InstanceId]) -> Result<()> {
-        self.folders_of(instances)?
-            .iter()
-            .try_for_each(|folder| processes::start_minion(folder))
+        self.folders_of(instances)?.iter().try_for_each(|folder| processes::start_minion(folder))
     }
 
     async fn terminate(&self, instances: &[InstanceId]) -> Result<()> {
@@ -234,9 +205,7 @@ impl Provider for Sandbox {
             .folders_of(std::slice::from_ref(instance))?
             .pop()
             .context("there is no such node")?;
-        Ok(std::io::read_to_string(File::open(
-            folder.join(processes::LOG),
-        )?)?)
+        Ok(std::io::read_to_string(File::open(folder.join(processes::LOG))?)?)
     }
 }
 

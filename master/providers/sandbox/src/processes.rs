@@ -20,10 +20,7 @@ const MINION: &str = "saltern-minion";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn start_minion(folder: &Path) -> Result<()> {
-    let log = OpenOptions::new()
-        .create(true)
-        .append(true)
-        .open(folder.join(LOG))?;
+    let log = OpenOptions::new().create(true).append(true).open(folder.join(LOG))?;
     let mut command = Command::new("/proc/self/exe");
     command
         .arg0(MINION)
@@ -41,9 +38,7 @@ pub fn start_minion(folder: &Path) -> Result<()> {
         .stderr(log)
         .spawn()
         .context("cannot start a minion")?;
-    std::thread::Builder::new()
-        .stack_size(64 << 10)
-        .spawn(move || minion.wait())?;
+    std::thread::Builder::new().stack_size(64 << 10).spawn(move || minion.wait())?;
     Ok(())
 }
 
@@ -52,18 +47,14 @@ fn scan() -> Result<System> {
         .without_tasks()
         .with_environ(UpdateKind::Always)
         .with_cmd(UpdateKind::Always);
-    Ok(System::new_with_specifics(
-        RefreshKind::nothing().with_processes(wanted),
-    )?)
+    Ok(System::new_with_specifics(RefreshKind::nothing().with_processes(wanted))?)
 }
 
 fn folder_of(process: &Process) -> Option<&Path> {
-    let value = process.environ().iter().find_map(|entry| {
-        entry
-            .as_bytes()
-            .strip_prefix(MARK.as_bytes())?
-            .strip_prefix(b"=")
-    })?;
+    let value = process
+        .environ()
+        .iter()
+        .find_map(|entry| entry.as_bytes().strip_prefix(MARK.as_bytes())?.strip_prefix(b"="))?;
     Some(Path::new(OsStr::from_bytes(value)))
 }
 
@@ -118,8 +109,5 @@ pub async fn end_all(folders: &[PathBuf]) -> Result<()> {
 fn is_dead(process: &Process) -> bool {
     let threads =
         std::fs::read_dir(format!("/proc/{}/task", process.pid())).map_or(0, Iterator::count);
-    matches!(
-        process.status(),
-        ProcessStatus::Zombie | ProcessStatus::Dead
-    ) && threads <= 1
+    matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead) && threads <= 1
 }

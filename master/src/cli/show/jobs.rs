@@ -17,10 +17,7 @@ fn grouped<T>(
     describe: impl Fn(&NodeResult<T>) -> Option<(String, String)>,
 ) -> String {
     let described = report.nodes.iter().filter_map(|(node, result)| {
-        Some((
-            node.as_str(),
-            (result.status, &result.message, describe(result)?),
-        ))
+        Some((node.as_str(), (result.status, &result.message, describe(result)?)))
     });
     let mut groups = group(described);
     groups.sort_by_key(|(_, (status, ..))| *status);
@@ -29,11 +26,7 @@ fn grouped<T>(
         (Status, &Option<String>, (String, String)),
     )| {
         let painted = style(word(status).replace('_', " "));
-        let painted = if status == Status::Ok {
-            painted.green()
-        } else {
-            painted.red()
-        };
+        let painted = if status == Status::Ok { painted.green() } else { painted.red() };
         format!(
             "{}: {painted}{summary}\n{}{body}",
             style(names).bold(),
@@ -59,13 +52,7 @@ fn totals<T>(report: &JobReport<T>) -> String {
 
 pub fn outputs_of_nodes(report: &JobReport<Output>) -> String {
     let describe = |result: &NodeResult<Output>| {
-        let Output {
-            exit_code,
-            stdout,
-            stderr,
-            cut,
-            ..
-        } = &result.details;
+        let Output { exit_code, stdout, stderr, cut, .. } = &result.details;
         let code = exit_code
             .filter(|_| result.status == Status::Failed)
             .map(|code| format!(", exit code {code}"));
@@ -86,24 +73,13 @@ pub fn facts(report: &JobReport<Gathered>, path: Option<&str>) -> String {
         let mut lines = super::listings::flattened("", &serde_json::to_value(facts).ok()?);
         lines.retain(|(key, _)| {
             path.is_none_or(|path| {
-                key.strip_prefix(path)
-                    .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+                key.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
             })
         });
-        let body: String = lines
-            .iter()
-            .map(|(key, value)| format!("{key} = {value}\n"))
-            .collect();
+        let body: String = lines.iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
         Some((
             String::new(),
-            indented(
-                if body.is_empty() {
-                    "there is no such fact"
-                } else {
-                    &body
-                },
-                2,
-            ),
+            indented(if body.is_empty() { "there is no such fact" } else { &body }, 2),
         ))
     };
     grouped(report, describe)
@@ -116,12 +92,7 @@ pub fn resource(report: &ResourceReport, with_diff: bool) -> String {
         Outcome::Changed => style('~').yellow(),
         Outcome::Skipped | Outcome::Unchanged => style('-').dim(),
     };
-    let mut changes: Vec<_> = report
-        .changes
-        .iter()
-        .take(10)
-        .map(ToString::to_string)
-        .collect();
+    let mut changes: Vec<_> = report.changes.iter().take(10).map(ToString::to_string).collect();
     changes.extend(
         (report.changes.len() > 10).then(|| format!("and {} more", report.changes.len() - 10)),
     );
@@ -131,11 +102,7 @@ pub fn resource(report: &ResourceReport, with_diff: bool) -> String {
         (Outcome::Failed, why) => ("failed".to_owned(), why),
         (_, note) => (changes.join(", "), note),
     };
-    let line = format!(
-        "{sign} {}  {}\n",
-        one_line(&report.id),
-        style(one_line(&remark)).dim()
-    );
+    let line = format!("{sign} {}  {}\n", one_line(&report.id), style(one_line(&remark)).dim());
     if with_diff {
         format!(
             "  {line}{}{}",
@@ -152,12 +119,7 @@ fn describe_applied(
     dry_run: bool,
     is_listed: impl Fn(Outcome) -> bool,
 ) -> (String, String) {
-    let Applied {
-        changed,
-        failed,
-        resources,
-        released,
-    } = &result.details;
+    let Applied { changed, failed, resources, released } = &result.details;
     let with = |outcome| resources.iter().filter(|it| it.status == outcome).count();
     let counts = [
         (*failed, "failed"),
@@ -193,9 +155,7 @@ fn describe_applied(
 
 pub fn applied(report: &JobReport<Applied>, dry_run: bool) -> String {
     let sections = grouped(report, |result| {
-        Some(describe_applied(result, dry_run, |outcome| {
-            outcome != Outcome::Unchanged
-        }))
+        Some(describe_applied(result, dry_run, |outcome| outcome != Outcome::Unchanged))
     });
     sections
         + &totals(report)
@@ -218,11 +178,7 @@ pub fn up(report: &UpReport, cluster: &str, took: Duration) -> String {
             totals(job)
         );
     }
-    let changed = job
-        .nodes
-        .values()
-        .map(|result| result.details.changed)
-        .sum();
+    let changed = job.nodes.values().map(|result| result.details.changed).sum();
     let headline = format!(
         "{cluster} is up: {} healthy, {} changed, in {:.1} s.",
         count(job.nodes.len(), "node"),
@@ -230,9 +186,5 @@ pub fn up(report: &UpReport, cluster: &str, took: Duration) -> String {
         took.as_secs_f64()
     );
     let gap = if report.outputs.is_empty() { "" } else { "\n" };
-    format!(
-        "\n{}\n{gap}{}",
-        style(headline).green().bold(),
-        super::outputs(&report.outputs)
-    )
+    format!("\n{}\n{gap}{}", style(headline).green().bold(), super::outputs(&report.outputs))
 }

@@ -42,10 +42,8 @@ pub fn status(report: &StatusReport) -> String {
     });
     let mut out = table(["NODE", "STATUS", "POOL", "ADDRESS", "CHECKED"], rows);
     for (id, node) in &report.nodes {
-        for (what, resources) in [
-            ("failed", &node.health.failed),
-            ("drifted", &node.health.drift),
-        ] {
+        for (what, resources) in [("failed", &node.health.failed), ("drifted", &node.health.drift)]
+        {
             out.extend(
                 (!resources.is_empty())
                     .then(|| format!("{id} {what}: {}\n", one_line(&resources.join(", ")))),
@@ -59,11 +57,8 @@ pub fn keys(keys: &[Key]) -> String {
     if keys.is_empty() {
         return "There are no keys.".to_owned();
     }
-    let accepted: std::collections::HashSet<_> = keys
-        .iter()
-        .filter(|key| key.state == KeyState::Accepted)
-        .map(|key| &key.id)
-        .collect();
+    let accepted: std::collections::HashSet<_> =
+        keys.iter().filter(|key| key.state == KeyState::Accepted).map(|key| &key.id).collect();
     let row = |key: &Key| {
         let conflict = if key.state == KeyState::Pending && accepted.contains(&key.id) {
             " (conflict)"
@@ -78,26 +73,16 @@ pub fn keys(keys: &[Key]) -> String {
             ago(key.first_seen),
         ]
     };
-    table(
-        ["NODE", "STATE", "FINGERPRINT", "SOURCE", "FIRST SEEN"],
-        keys.iter().map(row),
-    )
+    table(["NODE", "STATE", "FINGERPRINT", "SOURCE", "FIRST SEEN"], keys.iter().map(row))
 }
 
 /// Text as it is, and anything else as JSON.
 pub fn plain(value: &Json) -> String {
-    harmless(
-        &value
-            .as_str()
-            .map_or_else(|| value.to_string(), str::to_owned),
-    )
+    harmless(&value.as_str().map_or_else(|| value.to_string(), str::to_owned))
 }
 
 pub fn outputs(outputs: &Outputs) -> String {
-    outputs
-        .iter()
-        .map(|(name, value)| format!("{} = {}\n", one_line(name), plain(value)))
-        .collect()
+    outputs.iter().map(|(name, value)| format!("{} = {}\n", one_line(name), plain(value))).collect()
 }
 
 pub fn variables(variables: &BTreeMap<String, Variable>) -> String {
@@ -119,17 +104,12 @@ pub fn variables(variables: &BTreeMap<String, Variable>) -> String {
 /// The leaves of a document, by dotted path.
 pub fn flattened(path: &str, value: &Json) -> Vec<(String, Json)> {
     let below = |key: &str| {
-        if path.is_empty() {
-            key.to_owned()
-        } else {
-            format!("{path}.{key}")
-        }
+        if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") }
     };
     match value {
-        Json::Object(table) => table
-            .iter()
-            .flat_map(|(key, item)| flattened(&below(key), item))
-            .collect(),
+        Json::Object(table) => {
+            table.iter().flat_map(|(key, item)| flattened(&below(key), item)).collect()
+        }
         Json::Array(items) if items.iter().any(Json::is_object) => items
             .iter()
             .enumerate()
@@ -143,10 +123,7 @@ pub fn catalog(resources: &[Json]) -> String {
     let mut out = String::new();
     for resource in resources {
         out += &format!("{}\n", style(plain(&resource["id"])).bold());
-        for (key, value) in flattened("", resource)
-            .into_iter()
-            .filter(|(key, _)| key != "id")
-        {
+        for (key, value) in flattened("", resource).into_iter().filter(|(key, _)| key != "id") {
             let key = one_line(key.trim_start_matches("access."));
             out += &match value.as_str().filter(|text| text.contains('\n')) {
                 Some(text) => format!("  {key}:\n{}", indented(text, 6)),
@@ -154,9 +131,5 @@ pub fn catalog(resources: &[Json]) -> String {
             };
         }
     }
-    if out.is_empty() {
-        "It has no resources.".to_owned()
-    } else {
-        out
-    }
+    if out.is_empty() { "It has no resources.".to_owned() } else { out }
 }

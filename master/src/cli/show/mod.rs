@@ -31,9 +31,7 @@ pub struct Printer {
 /// A closed pipe is the reader's business, and no reason to fail.
 fn write(mut stream: impl Write, text: &str) {
     if !text.is_empty() {
-        stream
-            .write_all(format!("{}\n", text.strip_suffix('\n').unwrap_or(text)).as_bytes())
-            .ok();
+        stream.write_all(format!("{}\n", text.strip_suffix('\n').unwrap_or(text)).as_bytes()).ok();
     }
 }
 
@@ -44,21 +42,13 @@ pub fn say(text: &str) {
 
 impl Printer {
     pub fn answer<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) {
-        let text = if self.json {
-            text::json(value)
-        } else {
-            for_people(value)
-        };
+        let text = if self.json { text::json(value) } else { for_people(value) };
         write(std::io::stdout(), &text);
     }
 
     /// What comes before the answer, and so must keep out of a JSON document's way.
     pub fn aside(self, text: &str) {
-        if self.json {
-            say(text)
-        } else {
-            write(std::io::stdout(), text)
-        }
+        if self.json { say(text) } else { write(std::io::stdout(), text) }
     }
 
     pub fn failure(self, failure: Failure) -> Exit {
@@ -99,17 +89,11 @@ impl Printer {
 pub fn warnings(problems: &Diagnostics) {
     let harmless = |problem: &Diagnostic| {
         let mut problem = problem.clone();
-        let texts = problem
-            .notes
-            .iter_mut()
-            .chain(&mut problem.help)
-            .chain([&mut problem.message]);
+        let texts = problem.notes.iter_mut().chain(&mut problem.help).chain([&mut problem.message]);
         texts.for_each(|text| *text = text::harmless(text));
         problem.render(console::colors_enabled_stderr())
     };
-    problems
-        .iter()
-        .for_each(|problem| say(&format!("{}\n\n", harmless(problem))));
+    problems.iter().for_each(|problem| say(&format!("{}\n\n", harmless(problem))));
 }
 
 pub fn note_only(event: &Event) {
@@ -139,14 +123,7 @@ pub fn confirm(question: &str) -> Result<()> {
         )
     );
     eprint!("{question} [y/N] ");
-    let answer = std::io::stdin()
-        .lines()
-        .next()
-        .transpose()?
-        .unwrap_or_default();
-    ensure!(
-        ["y", "yes"].contains(&&*answer.trim().to_lowercase()),
-        "nothing was done"
-    );
+    let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+    ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "nothing was done");
     Ok(())
 }

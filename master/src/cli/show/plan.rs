@@ -17,10 +17,8 @@ fn marked(verb: Verb) -> String {
 }
 
 pub fn plan(plan: &PlanReport) -> String {
-    let mut out = format!(
-        "{}\n",
-        style(format!("Plan for {} ({})", plan.cluster, plan.provider)).bold()
-    );
+    let mut out =
+        format!("{}\n", style(format!("Plan for {} ({})", plan.cluster, plan.provider)).bold());
     let machines = plan.actions.iter().filter(|row| row.node.is_none());
     for (names, (verb, kind, reason)) in
         group(machines.map(|row| (row.name.as_str(), (row.action, &row.kind, &row.reason))))
@@ -32,11 +30,7 @@ pub fn plan(plan: &PlanReport) -> String {
             style(one_line(reason)).dim()
         );
     }
-    let resources: Vec<_> = plan
-        .actions
-        .iter()
-        .filter(|row| row.node.is_some())
-        .collect();
+    let resources: Vec<_> = plan.actions.iter().filter(|row| row.node.is_some()).collect();
     let by_node = resources.chunk_by(|a, b| a.node == b.node);
     let of_node = |rows: &[&PlanRow]| rows.iter().map(|row| resource(row)).collect::<String>();
     for (names, rows) in
@@ -44,9 +38,7 @@ pub fn plan(plan: &PlanReport) -> String {
     {
         out += &format!("  on {names}\n{rows}");
     }
-    plan.notes
-        .iter()
-        .for_each(|note| out += &format!("  note: {}\n", harmless(note)));
+    plan.notes.iter().for_each(|note| out += &format!("  note: {}\n", harmless(note)));
 
     let mut verbs: Vec<_> = plan.actions.iter().map(|row| row.action).collect();
     verbs.sort();

@@ -39,9 +39,8 @@ impl Progress {
             .is_terminal()
             .then(ProgressBar::new_spinner)
             .filter(|bar| !bar.is_hidden());
-        if let Some((bar, style)) = live
-            .as_ref()
-            .zip(ProgressStyle::with_template("{msg}{spinner} {elapsed}").ok())
+        if let Some((bar, style)) =
+            live.as_ref().zip(ProgressStyle::with_template("{msg}{spinner} {elapsed}").ok())
         {
             bar.set_style(style);
             bar.enable_steady_tick(Duration::from_millis(100));
@@ -57,20 +56,13 @@ impl Progress {
 
     pub fn show(&mut self, event: Event) {
         let (node, now) = match event {
-            Event::Stage {
-                node,
-                stage,
-                detail,
-            } => (node, (stage, detail)),
+            Event::Stage { node, stage, detail } => (node, (stage, detail)),
             Event::Resource { node, report } if self.live.is_some() => {
                 (node, (Stage::Configuring, Some(report.id)))
             }
             Event::Resource { node, report } => {
                 if report.status != Outcome::Skipped {
-                    super::say(&format!(
-                        "{node}: {}",
-                        super::jobs::resource(&report, false)
-                    ));
+                    super::say(&format!("{node}: {}", super::jobs::resource(&report, false)));
                 }
                 return;
             }
@@ -95,9 +87,7 @@ impl Progress {
             None => super::say(&format!(
                 "{node}: {}{}",
                 word(now.0),
-                now.1
-                    .map(|detail| format!(" ({})", one_line(&detail)))
-                    .unwrap_or_default()
+                now.1.map(|detail| format!(" ({})", one_line(&detail))).unwrap_or_default()
             )),
         }
     }
@@ -106,20 +96,13 @@ impl Progress {
         let stage_column = |stage| painted(stage, format!("{:11}", word(stage))).for_stderr();
         if self.nodes.len() > MOST_LINES {
             let mut counts: BTreeMap<Stage, usize> = BTreeMap::new();
-            self.nodes
-                .values()
-                .for_each(|(stage, _)| *counts.entry(*stage).or_default() += 1);
+            self.nodes.values().for_each(|(stage, _)| *counts.entry(*stage).or_default() += 1);
             return counts
                 .into_iter()
                 .map(|(stage, count)| format!("  {} {count}\n", stage_column(stage)))
                 .collect();
         }
-        let width = self
-            .nodes
-            .keys()
-            .map(|node| node.as_str().len())
-            .max()
-            .unwrap_or(0);
+        let width = self.nodes.keys().map(|node| node.as_str().len()).max().unwrap_or(0);
         let columns = usize::from(console::Term::stderr().size().1).saturating_sub(1);
         let line = |(node, (stage, detail)): (&NodeId, &(Stage, Option<String>))| {
             let line = format!(

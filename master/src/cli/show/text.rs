@@ -13,11 +13,7 @@ fn is_harmful(c: char) -> bool {
 pub fn harmless(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if is_harmful(c) {
-            safe.extend(c.escape_default())
-        } else {
-            safe.push(c)
-        }
+        if is_harmful(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
     safe
 }
@@ -33,13 +29,7 @@ pub fn json(value: &impl serde::Serialize) -> String {
         return text;
     }
     text.chars()
-        .map(|c| {
-            if is_harmful(c) {
-                format!("\\u{:04x}", c as u32)
-            } else {
-                c.to_string()
-            }
-        })
+        .map(|c| if is_harmful(c) { format!("\\u{:04x}", c as u32) } else { c.to_string() })
         .collect()
 }
 
@@ -58,17 +48,11 @@ pub fn diff(text: &str, width: usize) -> String {
         _ => style(harmless(line)).dim(),
     };
     let lines = || text.split_terminator('\n');
-    let shown = lines()
-        .take(MOST_LINES)
-        .map(|line| format!("{:width$}{}\n", "", paint(line)));
+    let shown = lines().take(MOST_LINES).map(|line| format!("{:width$}{}\n", "", paint(line)));
     let more = lines().count().saturating_sub(MOST_LINES);
     shown
         .chain((more > 0).then(|| {
-            format!(
-                "{:width$}... and {}; --json has them\n",
-                "",
-                count(more, "more line")
-            )
+            format!("{:width$}... and {}; --json has them\n", "", count(more, "more line"))
         }))
         .collect()
 }
@@ -82,10 +66,8 @@ pub fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
     const WIDEST_PADDED: usize = 48;
-    let rows: Vec<_> = [header.map(|title| style(title).bold().to_string())]
-        .into_iter()
-        .chain(rows)
-        .collect();
+    let rows: Vec<_> =
+        [header.map(|title| style(title).bold().to_string())].into_iter().chain(rows).collect();
     let width = |column: usize| {
         rows.iter()
             .map(|row| measure_text_width(&row[column]))
@@ -96,11 +78,7 @@ pub fn table<const N: usize>(
     let widths: [_; N] = std::array::from_fn(width);
     let line = |row: &[String; N]| {
         let cells = row.iter().zip(widths).map(|(cell, width)| {
-            format!(
-                "{cell}{:1$}",
-                "",
-                width.saturating_sub(measure_text_width(cell))
-            )
+            format!("{cell}{:1$}", "", width.saturating_sub(measure_text_width(cell)))
         });
         format!("{}\n", cells.collect::<Vec<_>>().join("  ").trim_end())
     };
@@ -119,10 +97,7 @@ pub fn group<'a, T: std::hash::Hash + Eq + Clone>(
         }
         groups[place].0.push(name);
     }
-    groups
-        .into_iter()
-        .map(|(names, thing)| (fold_names(&names), thing))
-        .collect()
+    groups.into_iter().map(|(names, thing)| (fold_names(&names), thing)).collect()
 }
 
 /// `worker-01`, `worker-02` and `worker-03` are `worker-[01-03]`.
@@ -130,11 +105,7 @@ pub fn fold_names(names: &[&str]) -> String {
     let split = |name: &&str| {
         let (stem, digits) =
             name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
-        (
-            stem.to_owned(),
-            digits.parse::<u64>().ok(),
-            digits.to_owned(),
-        )
+        (stem.to_owned(), digits.parse::<u64>().ok(), digits.to_owned())
     };
     let mut parts: Vec<_> = names.iter().map(split).collect();
     parts.sort();
@@ -151,11 +122,7 @@ pub fn fold_names(names: &[&str]) -> String {
             _ => format!(
                 "{}[{}]",
                 family[0].0,
-                family
-                    .chunk_by(follows)
-                    .map(range)
-                    .collect::<Vec<_>>()
-                    .join(",")
+                family.chunk_by(follows).map(range).collect::<Vec<_>>().join(",")
             ),
         }
     };
@@ -173,19 +140,14 @@ mod tests {
     #[test]
     fn names_fold_into_ranges() {
         assert_eq!(
-            fold_names(&[
-                "w-100", "w-01", "w-02", "w-03", "w-07", "w-99", "db", "c-01"
-            ]),
+            fold_names(&["w-100", "w-01", "w-02", "w-03", "w-07", "w-99", "db", "c-01"]),
             "c-01, db, w-[01-03,07,99-100]"
         );
     }
 
     #[test]
     fn escape_codes_are_shown_and_not_sent() {
-        assert_eq!(
-            harmless("a\x1b[2J\r\u{9b}\tb\n"),
-            "a\\u{1b}[2J\\r\\u{9b}\tb\n"
-        );
+        assert_eq!(harmless("a\x1b[2J\r\u{9b}\tb\n"), "a\\u{1b}[2J\\r\\u{9b}\tb\n");
         assert_eq!(json(&"\u{9b}\x1b"), "\"\\u009b\\u001b\"");
     }
 }

@@ -98,38 +98,25 @@ impl Configuration {
     fn rollout(&self, nodes: Vec<(NodeId, Instant)>) -> Rollout {
         let cluster = self.revision.project.cluster();
         let before = cluster.pool.keys().map(|pool| {
-            (
-                pool.to_string(),
-                cluster
-                    .pools_before(pool)
-                    .iter()
-                    .map(ToString::to_string)
-                    .collect(),
-            )
+            (pool.to_string(), cluster.pools_before(pool).iter().map(ToString::to_string).collect())
         });
         let participant = |(node, deadline): (NodeId, _)| Participant {
             pool: self.fleet.member(&node).and_then(|it| it.pool.clone()),
             node,
             deadline,
         };
-        Rollout::new(
-            nodes.into_iter().map(participant).collect(),
-            before.collect(),
-        )
+        Rollout::new(nodes.into_iter().map(participant).collect(), before.collect())
     }
 
     fn announce(&self, node: &NodeId, result: &NodeResult<Applied>) {
-        let Applied {
-            changed, failed, ..
-        } = result.details;
+        let Applied { changed, failed, .. } = result.details;
         let (stage, detail) = match result.status {
             Status::Ok => (Stage::Healthy, Some(format!("{changed} changed"))),
             Status::Offline => (Stage::Offline, None),
             Status::Skipped => (Stage::Skipped, result.message.clone()),
-            _ => (
-                Stage::Failed,
-                (failed > 0).then(|| format!("{failed} failed, {changed} changed")),
-            ),
+            _ => {
+                (Stage::Failed, (failed > 0).then(|| format!("{failed} failed, {changed} changed")))
+            }
         };
         self.caller.stage(node, stage, detail);
     }

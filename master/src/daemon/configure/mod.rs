@@ -79,9 +79,7 @@ impl Configuration {
     /// How many nodes' catalogs did not compile, and all the reasons.
     pub fn invalid(&self) -> (usize, Diagnostics) {
         let (invalid, mut all) = (self.invalid.lock(), Diagnostics::default());
-        invalid
-            .iter()
-            .for_each(|problems| all.merge(problems.clone()));
+        invalid.iter().for_each(|problems| all.merge(problems.clone()));
         (invalid.len(), all)
     }
 
@@ -102,23 +100,12 @@ impl Configuration {
                 .filter(|it| it.status != Outcome::Unchanged)
                 .cloned()
                 .collect();
-            let details = Applied {
-                resources,
-                released: Vec::new(),
-                ..result.details
-            };
-            NodeResult {
-                status: result.status,
-                message: result.message.clone(),
-                details,
-            }
+            let details = Applied { resources, released: Vec::new(), ..result.details };
+            NodeResult { status: result.status, message: result.message.clone(), details }
         };
         self.master.record_results(
             &self.job,
-            &results
-                .iter()
-                .map(|(node, result)| (node.clone(), eventful(result)))
-                .collect(),
+            &results.iter().map(|(node, result)| (node.clone(), eventful(result))).collect(),
             &self.caller,
         );
     }
@@ -126,22 +113,16 @@ impl Configuration {
     /// What went well everywhere is approved for the nodes that were away, and for nodes to come.
     pub fn approve_beyond(&self, results: &Results) -> Result<()> {
         let with = |status| {
-            results
-                .iter()
-                .filter(move |(_, result)| result.status == status)
-                .map(|(node, _)| node)
+            results.iter().filter(move |(_, result)| result.status == status).map(|(node, _)| node)
         };
         if self.purpose != Purpose::Push
-            || results
-                .values()
-                .any(|result| !matches!(result.status, Status::Ok | Status::Offline))
+            || results.values().any(|result| !matches!(result.status, Status::Ok | Status::Offline))
         {
             return Ok(());
         }
-        self.master.store.approve(
-            &with(Status::Offline).collect::<Vec<_>>(),
-            self.revision.hash,
-        )?;
+        self.master
+            .store
+            .approve(&with(Status::Offline).collect::<Vec<_>>(), self.revision.hash)?;
         let succeeded: BTreeSet<_> = with(Status::Ok).collect();
         let mut pools: BTreeMap<&str, bool> = BTreeMap::new();
         for member in self.fleet.members() {
@@ -152,11 +133,7 @@ impl Configuration {
         pools
             .into_iter()
             .filter(|(_, whole)| *whole)
-            .try_for_each(|(pool, _)| {
-                self.master
-                    .store
-                    .set_pool_revision(pool, self.revision.hash)
-            })
+            .try_for_each(|(pool, _)| self.master.store.set_pool_revision(pool, self.revision.hash))
     }
 }
 
@@ -175,10 +152,7 @@ impl Master {
         let selection = self.select(target, &fleet).await?;
         let command = format!(
             "apply {target}{}",
-            state
-                .as_ref()
-                .map(|state| format!(" --state {state}"))
-                .unwrap_or_default()
+            state.as_ref().map(|state| format!(" --state {state}")).unwrap_or_default()
         );
         let configuration = Configuration::new(
             self,
@@ -188,21 +162,12 @@ impl Master {
             caller,
         );
         let results = if dry_run {
-            configuration
-                .visit_all(&selection.nodes, Phase::Preview)
-                .await?
+            configuration.visit_all(&selection.nodes, Phase::Preview).await?
         } else {
             configuration.record_start(&command)?;
             let now = Instant::now();
             let results = configuration
-                .roll_out(
-                    selection
-                        .nodes
-                        .iter()
-                        .map(|node| (node.clone(), now))
-                        .collect(),
-                    None,
-                )
+                .roll_out(selection.nodes.iter().map(|node| (node.clone(), now)).collect(), None)
                 .await?;
             configuration.record_end(&results);
             results
@@ -219,8 +184,7 @@ impl Master {
             return Err(problems.into());
         }
         if !dry_run && configuration.purpose == Purpose::Push {
-            self.store
-                .set(Setting::LatestRevision, Some(configuration.revision.hash))?;
+            self.store.set(Setting::LatestRevision, Some(configuration.revision.hash))?;
             configuration.approve_beyond(&results)?;
         }
         Ok(selection.report(configuration.job.clone(), results))

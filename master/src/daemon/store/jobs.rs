@@ -31,10 +31,7 @@ impl Store {
         let sql = "INSERT INTO results SELECT id, ?2, ?3 FROM jobs WHERE id = ?1";
         self.write(|writer| {
             results.iter().try_for_each(|(node, result)| {
-                writer.execute(
-                    sql,
-                    (job.as_str(), node.as_str(), serde_json::to_string(result)?),
-                )
+                writer.execute(sql, (job.as_str(), node.as_str(), serde_json::to_string(result)?))
             })
         })
     }

@@ -26,19 +26,11 @@ impl Store {
     }
 
     pub fn key(&self, fingerprint: Hash) -> Result<Option<Key>> {
-        self.first(
-            "SELECT * FROM keys WHERE fingerprint = ?",
-            [fingerprint.to_string()],
-            key,
-        )
+        self.first("SELECT * FROM keys WHERE fingerprint = ?", [fingerprint.to_string()], key)
     }
 
     pub fn accepted_key(&self, node: &NodeId) -> Result<Option<Key>> {
-        self.first(
-            "SELECT * FROM keys WHERE node = ? AND state = 'accepted'",
-            [node.as_str()],
-            key,
-        )
+        self.first("SELECT * FROM keys WHERE node = ? AND state = 'accepted'", [node.as_str()], key)
     }
 
     /// Past the limit on pending keys, the address that has the most loses its oldest, so a flood

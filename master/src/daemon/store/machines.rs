@@ -48,9 +48,7 @@ impl Store {
 
     pub fn put_instances(&self, instances: &[Instance]) -> Result<()> {
         self.write(|writer| {
-            instances
-                .iter()
-                .try_for_each(|instance| put_instance(writer, instance))
+            instances.iter().try_for_each(|instance| put_instance(writer, instance))
         })
     }
 
@@ -63,10 +61,7 @@ impl Store {
 
     pub fn add_intent(&self, steps: &[Step]) -> Result<()> {
         self.write(|writer| {
-            writer.execute(
-                "DELETE FROM intents WHERE at < ?",
-                [seconds() - INTENT_LIFETIME],
-            )?;
+            writer.execute("DELETE FROM intents WHERE at < ?", [seconds() - INTENT_LIFETIME])?;
             writer.execute(
                 "INSERT INTO intents VALUES (?, ?)",
                 (seconds(), serde_json::to_string(steps)?),
@@ -77,22 +72,13 @@ impl Store {
     pub fn add_launch(&self, launch: &Launch, token: &str) -> Result<()> {
         self.execute(
             "INSERT INTO launches VALUES (?, ?, ?, ?)",
-            (
-                &launch.id,
-                Hash::of(token).to_string(),
-                seconds(),
-                serde_json::to_string(launch)?,
-            ),
+            (&launch.id, Hash::of(token).to_string(), seconds(), serde_json::to_string(launch)?),
         )
     }
 
     pub fn launch_by_token(&self, token: &str) -> Result<Option<LaunchRecord>> {
         let record = |row: &rusqlite::Row| {
-            Ok(LaunchRecord {
-                id: row.get(0)?,
-                created: time(row, 1)?,
-                answered: row.get(2)?,
-            })
+            Ok(LaunchRecord { id: row.get(0)?, created: time(row, 1)?, answered: row.get(2)? })
         };
         self.first(
             "SELECT id, created, request IS NULL FROM launches WHERE token_hash = ?",
@@ -103,11 +89,9 @@ impl Store {
 
     /// With the time of each.
     pub fn unanswered_launches(&self) -> Result<Vec<(Launch, u64)>> {
-        self.query(
-            "SELECT request, created FROM launches WHERE request IS NOT NULL",
-            [],
-            |row| Ok((json(row, 0)?, time(row, 1)?)),
-        )
+        self.query("SELECT request, created FROM launches WHERE request IS NOT NULL", [], |row| {
+            Ok((json(row, 0)?, time(row, 1)?))
+        })
     }
 
     pub fn unanswered_launch(&self, id: &str) -> Result<Launch> {
@@ -121,9 +105,7 @@ impl Store {
 
     pub fn answer_launch(&self, id: &str, instances: &[Instance]) -> Result<()> {
         self.write(|writer| {
-            instances
-                .iter()
-                .try_for_each(|instance| put_instance(writer, instance))?;
+            instances.iter().try_for_each(|instance| put_instance(writer, instance))?;
             writer.execute("UPDATE launches SET request = NULL WHERE id = ?", [id])
         })
     }

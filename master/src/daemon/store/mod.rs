@@ -99,12 +99,8 @@ impl Store {
     }
 
     pub fn setting<T: DeserializeOwned>(&self, name: Setting) -> Result<Option<T>> {
-        self.first(
-            "SELECT value FROM settings WHERE name = ?",
-            [word(name)],
-            |row| json(row, 0),
-        )
-        .map(Option::flatten)
+        self.first("SELECT value FROM settings WHERE name = ?", [word(name)], |row| json(row, 0))
+            .map(Option::flatten)
     }
 
     pub fn set(&self, name: Setting, value: Option<impl Serialize>) -> Result<()> {
@@ -114,11 +110,7 @@ impl Store {
 
     pub fn has_revision(&self, hash: Hash) -> Result<bool> {
         Ok(self
-            .first(
-                "SELECT 1 FROM revisions WHERE hash = ?",
-                [hash.to_string()],
-                |_| Ok(()),
-            )?
+            .first("SELECT 1 FROM revisions WHERE hash = ?", [hash.to_string()], |_| Ok(()))?
             .is_some())
     }
 
@@ -134,11 +126,7 @@ impl Store {
     pub fn add_revision(&self, hash: Hash, revision: &Revision) -> Result<()> {
         self.execute(
             "INSERT OR IGNORE INTO revisions VALUES (?, ?, ?)",
-            (
-                hash.to_string(),
-                seconds(),
-                serde_json::to_string(revision)?,
-            ),
+            (hash.to_string(), seconds(), serde_json::to_string(revision)?),
         )
     }
 }
@@ -162,9 +150,7 @@ fn time(row: &Row, column: usize) -> Result<u64> {
 
 /// A NULL reads as JSON's null.
 fn json<T: DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
-    Ok(serde_json::from_str(
-        row.get_ref(column)?.as_str_or_null()?.unwrap_or("null"),
-    )?)
+    Ok(serde_json::from_str(row.get_ref(column)?.as_str_or_null()?.unwrap_or("null"))?)
 }
 
 fn parsed<T: FromStr<Err: std::fmt::Display>>(row: &Row, column: usize) -> Result<T> {

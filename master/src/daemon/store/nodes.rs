@@ -17,14 +17,7 @@ pub struct NodeRecord {
 
 fn record(row: &rusqlite::Row) -> Result<(NodeId, NodeRecord)> {
     let health = json::<Option<_>>(row, 3)?.unwrap_or_default();
-    Ok((
-        parsed(row, 0)?,
-        NodeRecord {
-            revision: maybe_parsed(row, 1)?,
-            owed: row.get(2)?,
-            health,
-        },
-    ))
+    Ok((parsed(row, 0)?, NodeRecord { revision: maybe_parsed(row, 1)?, owed: row.get(2)?, health }))
 }
 
 impl Store {
@@ -47,32 +40,24 @@ impl Store {
     }
 
     pub fn approved_revisions(&self) -> Result<Vec<Hash>> {
-        self.query(
-            "SELECT DISTINCT revision FROM nodes WHERE revision IS NOT NULL",
-            [],
-            |row| parsed(row, 0),
-        )
+        self.query("SELECT DISTINCT revision FROM nodes WHERE revision IS NOT NULL", [], |row| {
+            parsed(row, 0)
+        })
     }
 
     /// Where each node last connected from.
     pub fn addresses(&self) -> Result<HashMap<NodeId, IpAddr>> {
         Ok(self
-            .query(
-                "SELECT id, address FROM nodes WHERE address IS NOT NULL",
-                [],
-                |row| Ok((parsed(row, 0)?, parsed(row, 1)?)),
-            )?
+            .query("SELECT id, address FROM nodes WHERE address IS NOT NULL", [], |row| {
+                Ok((parsed(row, 0)?, parsed(row, 1)?))
+            })?
             .into_iter()
             .collect())
     }
 
     pub fn facts(&self, id: &NodeId) -> Result<Option<Facts>> {
         Ok(self
-            .first(
-                "SELECT facts FROM nodes WHERE id = ?",
-                [id.as_str()],
-                |row| json(row, 0),
-            )?
+            .first("SELECT facts FROM nodes WHERE id = ?", [id.as_str()], |row| json(row, 0))?
             .flatten())
     }
 
@@ -89,18 +74,15 @@ impl Store {
     pub fn approve(&self, ids: &[&NodeId], revision: Hash) -> Result<()> {
         let sql = "INSERT INTO nodes (id, revision, owed) VALUES (?1, ?2, 1) ON CONFLICT DO UPDATE SET revision = ?2, owed = 1 WHERE revision IS NOT ?2";
         self.write(|writer| {
-            ids.iter()
-                .try_for_each(|id| writer.execute(sql, (id.as_str(), revision.to_string())))
+            ids.iter().try_for_each(|id| writer.execute(sql, (id.as_str(), revision.to_string())))
         })
     }
 
     pub fn resources(&self, id: &NodeId) -> Result<Vec<String>> {
         Ok(self
-            .first(
-                "SELECT resources FROM nodes WHERE id = ?",
-                [id.as_str()],
-                |row| json::<Option<_>>(row, 0),
-            )?
+            .first("SELECT resources FROM nodes WHERE id = ?", [id.as_str()], |row| {
+                json::<Option<_>>(row, 0)
+            })?
             .flatten()
             .unwrap_or_default())
     }
@@ -120,9 +102,7 @@ impl Store {
     }
 
     pub fn pool_revision(&self, pool: &str) -> Result<Option<Hash>> {
-        self.first("SELECT revision FROM pools WHERE name = ?", [pool], |row| {
-            parsed(row, 0)
-        })
+        self.first("SELECT revision FROM pools WHERE name = ?", [pool], |row| parsed(row, 0))
     }
 
     pub fn set_pool_revision(&self, pool: &str, revision: Hash) -> Result<()> {

@@ -69,11 +69,9 @@ impl Kind {
         let Some(entry) = entry else { return Ok(false) };
         Ok(match self {
             Self::Folder => entry.metadata.is_dir(),
-            Self::Link(target) => entry
-                .place
-                .path()
-                .read_link()
-                .is_ok_and(|found| found == *target),
+            Self::Link(target) => {
+                entry.place.path().read_link().is_ok_and(|found| found == *target)
+            }
             Self::File { hash, stamp } => {
                 let now = Stamp::of(&entry.metadata);
                 (now.mode, now.size) == (stamp.mode, stamp.size)
@@ -86,9 +84,7 @@ impl Kind {
 
 impl Manifest {
     fn file(host: &Host, target: &AbsPath) -> PathBuf {
-        host.data_dir
-            .join("archives")
-            .join(format!("{}.json", Hash::of(target.as_str())))
+        host.data_dir.join("archives").join(format!("{}.json", Hash::of(target.as_str())))
     }
 
     pub fn load(host: &Host, target: &AbsPath) -> Result<Option<Self>> {

@@ -27,19 +27,11 @@ pub struct Found {
 fn origin(archive: &Archive, run: &mut Run) -> Result<Option<Origin>> {
     let Attributes { uid, gid, .. } = run.owners(archive.owner.as_ref(), archive.group.as_ref())?;
     let strip_components = archive.strip_components;
-    Ok(archive.content.map(|content| Origin {
-        hash: content.hash,
-        strip_components,
-        uid,
-        gid,
-    }))
+    Ok(archive.content.map(|content| Origin { hash: content.hash, strip_components, uid, gid }))
 }
 
 fn is_claimed(archive: &Archive, relative: &str) -> bool {
-    archive
-        .claimed
-        .binary_search_by(|claimed| claimed.as_str().cmp(relative))
-        .is_ok()
+    archive.claimed.binary_search_by(|claimed| claimed.as_str().cmp(relative)).is_ok()
 }
 
 fn inside(archive: &Archive, relative: &str) -> Result<AbsPath> {
@@ -66,11 +58,7 @@ impl Resource for Archive {
                 break;
             }
         }
-        Ok(Found {
-            manifest,
-            wanted,
-            damaged,
-        })
+        Ok(Found { manifest, wanted, damaged })
     }
 
     fn diff(&self, found: &Found, _: Cue) -> Result<Vec<Step<()>>> {
@@ -86,10 +74,7 @@ impl Resource for Archive {
             (Some(Some(old)), Some(new)) if old != new => {
                 Some(step("unpack again with other settings"))
             }
-            _ => found
-                .damaged
-                .as_ref()
-                .map(|file| step("unpack again to restore").to(file)),
+            _ => found.damaged.as_ref().map(|file| step("unpack again to restore").to(file)),
         }))
     }
 
@@ -98,11 +83,8 @@ impl Resource for Archive {
             return Ok(());
         };
         // The nearest folder that exists is on the right file system for a rename.
-        let mut above = self
-            .path
-            .as_path()
-            .ancestors()
-            .filter_map(|path| run.disk.folder(path).transpose());
+        let mut above =
+            self.path.as_path().ancestors().filter_map(|path| run.disk.folder(path).transpose());
         let near = above.next().context("the node has no root folder")??;
         let device = near.metadata()?.dev();
         let ready = run.spool.unpacked.get(&self.path);
@@ -126,32 +108,16 @@ impl Resource for Archive {
         let unpacked = run.spool.unpacked.remove(&self.path);
         let mut new = unpacked.as_ref().map(Unpacked::entries).unwrap_or_default();
         new.retain(|relative, _| !is_claimed(self, relative));
-        let old = found
-            .manifest
-            .map(|manifest| manifest.entries)
-            .unwrap_or_default();
+        let old = found.manifest.map(|manifest| manifest.entries).unwrap_or_default();
 
         // With no origin, a half-moved archive never counts, and no file of either is forgotten.
-        let both = old
-            .iter()
-            .chain(&new)
-            .map(|(relative, kind)| (relative.clone(), kind.clone()));
-        Manifest {
-            origin: None,
-            entries: both.collect(),
-        }
-        .save(run.host, &self.path)?;
+        let both = old.iter().chain(&new).map(|(relative, kind)| (relative.clone(), kind.clone()));
+        Manifest { origin: None, entries: both.collect() }.save(run.host, &self.path)?;
 
         // Backwards, so that a folder's files go before it does.
-        for (relative, kind) in old
-            .iter()
-            .rev()
-            .filter(|(relative, _)| !is_claimed(self, relative))
+        for (relative, kind) in old.iter().rev().filter(|(relative, _)| !is_claimed(self, relative))
         {
-            if !new
-                .get(relative)
-                .is_some_and(|new| new.is_folder() == kind.is_folder())
-            {
+            if !new.get(relative).is_some_and(|new| new.is_folder() == kind.is_folder()) {
                 remove_if_ours(&inside(self, relative)?, kind, run)?;
             }
         }
@@ -159,20 +125,9 @@ impl Resource for Archive {
             remove_if_ours(&self.path, &Kind::Folder, run)?;
             return Manifest::forget(run.host, &self.path);
         };
-        let owners = Attributes {
-            uid: origin.uid,
-            gid: origin.gid,
-            mode: None,
-        };
+        let owners = Attributes { uid: origin.uid, gid: origin.gid, mode: None };
         if run.disk.folder(self.path.as_path())?.is_none() {
-            make_folder(
-                &self.path,
-                Attributes {
-                    mode: Some(0o755),
-                    ..owners
-                },
-                run,
-            )?;
+            make_folder(&self.path, Attributes { mode: Some(0o755), ..owners }, run)?;
         }
         for (relative, kind) in &mut new {
             let path = inside(self, relative)?;
@@ -180,11 +135,7 @@ impl Resource for Archive {
                 .with_context(|| format!("cannot put {path} in place"))?;
         }
         sync_file_systems(run.disk.folder(self.path.as_path())?.as_deref())?;
-        Manifest {
-            origin: Some(origin),
-            entries: new,
-        }
-        .save(run.host, &self.path)
+        Manifest { origin: Some(origin), entries: new }.save(run.host, &self.path)
     }
 }
 
@@ -202,10 +153,7 @@ fn remove_if_ours(path: &AbsPath, kind: &Kind, run: &mut Run) -> Result<()> {
 fn make_folder(path: &AbsPath, attributes: Attributes, run: &mut Run) -> Result<()> {
     let place = run.disk.make_place(path)?;
     // A link in a folder's place would lead the files below it out of the target.
-    if place
-        .entry()?
-        .is_some_and(|entry| entry.metadata.is_symlink())
-    {
+    if place.entry()?.is_some_and(|entry| entry.metadata.is_symlink()) {
         run.remove(path)?;
     }
     match run.disk.folder(path.as_path())? {
@@ -224,10 +172,7 @@ fn move_in(
     if kind.is_folder() {
         return make_folder(
             to,
-            Attributes {
-                mode: Some(from.metadata()?.mode() & 0o777),
-                ..owners
-            },
+            Attributes { mode: Some(from.metadata()?.mode() & 0o777), ..owners },
             run,
         );
     }

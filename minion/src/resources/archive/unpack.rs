@@ -29,13 +29,7 @@ impl Unpacked {
     pub fn new(place: Place, hash: Hash, blob: &Blob, strip_components: u8) -> Result<Self> {
         place.clear()?;
         let folder = place.make_private_folder()?;
-        let mut unpacked = Self {
-            place,
-            folder,
-            hash,
-            strip_components,
-            entries: BTreeMap::new(),
-        };
+        let mut unpacked = Self { place, folder, hash, strip_components, entries: BTreeMap::new() };
         unpack(blob, &unpacked.folder.path()).context("cannot unpack the archive")?;
         unpacked.list()?;
         ensure!(
@@ -47,17 +41,11 @@ impl Unpacked {
 
     pub fn is(&self, hash: Hash, strip_components: u8, device: u64) -> bool {
         (self.hash, self.strip_components) == (hash, strip_components)
-            && self
-                .folder
-                .metadata()
-                .is_ok_and(|found| found.dev() == device && found.nlink() > 0)
+            && self.folder.metadata().is_ok_and(|found| found.dev() == device && found.nlink() > 0)
     }
 
     pub fn entries(&self) -> BTreeMap<String, Kind> {
-        self.entries
-            .iter()
-            .map(|(relative, (_, kind))| (relative.clone(), kind.clone()))
-            .collect()
+        self.entries.iter().map(|(relative, (_, kind))| (relative.clone(), kind.clone())).collect()
     }
 
     pub fn path_of(&self, relative: &str) -> PathBuf {
@@ -68,15 +56,9 @@ impl Unpacked {
         let (top, strip) = (self.folder.path(), usize::from(self.strip_components));
         for entry in walkdir::WalkDir::new(&top).min_depth(strip + 1) {
             let entry = entry?;
-            let relative: PathBuf = entry
-                .path()
-                .strip_prefix(&top)?
-                .iter()
-                .skip(strip)
-                .collect();
-            let usable = relative
-                .to_str()
-                .filter(|name| format!("/{name}").parse::<AbsPath>().is_ok());
+            let relative: PathBuf = entry.path().strip_prefix(&top)?.iter().skip(strip).collect();
+            let usable =
+                relative.to_str().filter(|name| format!("/{name}").parse::<AbsPath>().is_ok());
             let name = usable
                 .with_context(|| format!("the archive holds the unusable name {relative:?}"))?;
             let kind = match entry.file_type() {
@@ -93,9 +75,8 @@ impl Unpacked {
                 }
             };
             let folder = kind.is_folder();
-            if let Some((_, earlier)) = self
-                .entries
-                .insert(name.to_owned(), (entry.into_path(), kind))
+            if let Some((_, earlier)) =
+                self.entries.insert(name.to_owned(), (entry.into_path(), kind))
             {
                 ensure!(
                     folder && earlier.is_folder(),
@@ -132,14 +113,9 @@ fn untar(reader: impl Read, into: &Path) -> Result<()> {
     for entry in archive.entries()? {
         let mut entry = entry?;
         let name = entry.path()?.into_owned();
-        ensure!(
-            entry.unpack_in(into)?,
-            "{name:?} would land outside the target"
-        );
-        let parts: PathBuf = name
-            .components()
-            .filter(|part| matches!(part, Component::Normal(_)))
-            .collect();
+        ensure!(entry.unpack_in(into)?, "{name:?} would land outside the target");
+        let parts: PathBuf =
+            name.components().filter(|part| matches!(part, Component::Normal(_))).collect();
         let folder = into.join(&parts);
         if parts.file_name().is_some()
             && folder.symlink_metadata().is_ok_and(|found| found.is_dir())

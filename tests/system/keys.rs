@@ -1,0 +1,133 @@
+//! Who may connect.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::rig::{Project, Running, SALTERN, run, wait_until};
+
+#[test]
+fn a_minion_waits_as_pending_until_accepted_and_is_cut_off_by_delete() {
+    let project = Project::plain_master("127.0.0.1:0");
+    let (_web, _db) = (project.start_minion("web", "web"), project.start_minion("db", "db"));
+    project.wait_for_key("web pending");
+    project.wait_for_key("db pending");
+    let proof = project.path("proof");
+    let touch = ["run", "web", "--", "touch", proof.to_str().unwrap()];
+    project.write("states/app.toml", format!("[file.{proof:?}]\n"));
+    for command in [&["ping", "web"][..], &touch, &["apply"]] {
+        project.saltern(command).exits(1).says("No node matches");
+    }
+    assert!(!proof.exists());
+
+    project.saltern(&["key", "accept", "*"]).exits(2).says("--yes");
+    project.saltern(&["key", "accept", "web,db"]).ok();
+    project.saltern(&touch).ok();
+    assert!(proof.exists());
+
+    // A command that is under way shows that the connection itself is closed.
+    let waiting = format!(
+        "touch {0}/began; while test -e {0}/proof; do sleep 0.02; done",
+        project.path("").display()
+    );
+    let mut under_way = project.start(&["run", "web", "--", &waiting], "run.log");
+    wait_until("the command has begun", || project.path("began").exists());
+    project.saltern(&["key", "delete", "web"]).ok();
+    project.saltern(&["ping", "web"]).exits(1);
+    assert_eq!(under_way.exit_code(), Some(1));
+    assert!(project.read("run.log").contains("web: interrupted"));
+    std::fs::remove_file(proof).unwrap();
+
+    // Its certificate does not get it back in, and its neighbour never noticed.
+    project.wait_for_key("web pending");
+    project.saltern(&["ping", "db"]).ok();
+    assert_eq!(project.read("db.log").matches("connected to").count(), 1);
+}
+
+#[test]
+fn a_rejected_key_stays_out_until_it_is_accepted_by_name() {
+    let project = Project::plain_master("127.0.0.1:0");
+    let _minion = project.start_minion("web", "web");
+    project.wait_for_key("web pending");
+    project.saltern(&["key", "reject", "web"]).ok();
+    wait_until("the minion is told", || project.read("web.log").contains("its key is rejected"));
+    project.saltern(&["key", "accept", "--yes", "*"]).exits(1).says("no pending key");
+    project.saltern(&["key", "accept", "web"]).ok();
+    project.wait_for_status("web", "enrolled");
+}
+
+#[test]
+fn a_new_key_for_a_known_id_is_a_conflict() {
+    let project = Project::plain_master("127.0.0.1:0");
+    let _first = project.start_minion("web", "first");
+    project.wait_for_key("web pending");
+    let old = project.json(&["key", "accept", "web"])["keys"][0]["fingerprint"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    let _second = project.start_minion("web", "second");
+    project.wait_for_key("web pending");
+    project.saltern(&["key", "list"]).ok().says("pending (conflict)");
+    project.saltern(&["key", "accept", "web"]).exits(1).says("has an accepted key already");
+    project.saltern(&["key", "delete", "web", "--fingerprint", &old]).ok();
+    wait_until("both are pending", || project.keys() == ["web pending", "web pending"]);
+    project.saltern(&["key", "accept", "web"]).exits(1).says("choose one with --fingerprint");
+}
+
+#[test]
+fn a_minion_obeys_only_the_master_that_it_pins() {
+    let project = Project::plain_master("127.0.0.1:0");
+    let minion = || {
+        let mut command = Command::new(Path::new(SALTERN).with_file_name("saltern-minion"));
+        command
+            .args(&project.minion_arguments()[..2])
+            .args(["--config", "/dev/null", "--id", "web", "--data-dir"])
+            .arg(project.path("web"));
+        command
+    };
+    run(&mut minion()).exits(2).says("saltern key fingerprint");
+    let _minion = Running::start(
+        minion().args(["--master-fingerprint", &"a".repeat(64)]),
+        &project.path("web.log"),
+    );
+    wait_until("the minion balks", || project.read("web.log").contains("this is another master"));
+    assert_eq!(project.keys(), [""; 0]);
+}
+
+#[test]
+fn a_pools_names_are_reserved_and_its_token_is_of_no_use_elsewhere() {
+    let project = Project::with_nodes(1);
+    let _impostor = project.start_minion("n-02", "impostor");
+    wait_until("the name is refused", || {
+        project.read("impostor.log").contains("reserved for a pool")
+    });
+
+    // The node's own settings, token and all, but from 127.0.0.1 and with another key.
+    let settings = project.read(".saltern/nodes/n-01/minion.toml");
+    project.write("stolen.toml", settings.split("data_dir").next().unwrap());
+    let mut thief = Command::new(Path::new(SALTERN).with_file_name("saltern-minion"));
+    let _thief = Running::start(
+        thief
+            .arg("--config")
+            .arg(project.path("stolen.toml"))
+            .arg("--data-dir")
+            .arg(project.path("thief")),
+        &project.path("thief.log"),
+    );
+    project.wait_for_key("n-01 pending");
+    project.saltern(&["ping", "n-01"]).ok();
+
+    // From the instance's own address, nobody can tell which of the two is the node.
+    project.write("twin.toml", &settings);
+    let mut twin = Command::new(Path::new(SALTERN).with_file_name("saltern-minion"));
+    let _twin = Running::start(
+        twin.arg("--config")
+            .arg(project.path("twin.toml"))
+            .arg("--data-dir")
+            .arg(project.path("twin")),
+        &project.path("twin.log"),
+    );
+    wait_until("both are quarantined", || {
+        project.keys().iter().filter(|key| *key == "n-01 quarantined").count() == 2
+    });
+    project.saltern(&["ping", "n-01"]).exits(1).says("offline");
+}

@@ -1,0 +1,17 @@
+//! The real binaries, over real QUIC. Tests that need more than Rust are ignored, and say what they
+//! need; `tests/run.sh` installs that and runs them all.
+
+mod archives;
+mod command_line;
+mod drift;
+#[cfg(feature = "ec2")]
+mod ec2;
+mod files;
+mod keys;
+mod presto;
+mod reactions;
+mod resources;
+mod rig;
+mod sandbox;
+mod secrets;
+mod web;

@@ -1,0 +1,225 @@
+//! A real Presto, from conda-forge.
+
+use std::process::Command;
+
+use crate::rig::{Project, SALTERN, in_repository, processes_of, run};
+
+fn sql(project: &Project, statement: &str) -> String {
+    let url = project.saltern(&["output", "url"]).ok().stdout;
+    run(Command::new(in_repository("scripts/presto-sql")).args([url.trim(), statement])).ok().stdout
+}
+
+fn with_packed_presto() -> Project {
+    let project = Project::init("presto");
+    let settings = run(&mut Command::new(in_repository("scripts/presto-archives.sh"))).ok().stdout;
+    let quick = ["set", "presto.jvm_options=[\"-XX:TieredStopAtLevel=1\"]"];
+    project.saltern(&quick.into_iter().chain(settings.lines()).collect::<Vec<_>>()).ok();
+    project
+}
+
+#[test]
+#[ignore = "needs micromamba"]
+fn the_quickstart_runs_a_query_on_sandbox_nodes() {
+    let project = Project::empty();
+    let mut quickstart = Command::new(in_repository("scripts/quickstart.sh"));
+    let said = run(quickstart.arg(project.path("")).env("SALTERN", SALTERN))
+        .ok()
+        .says("\n60175\n")
+        .says("To go on");
+    assert_eq!(
+        sql(&project, "SELECT count(*) FROM system.runtime.nodes WHERE state = 'active'"),
+        "3\n"
+    );
+    run(Command::new("bash").args(["-c", said.stdout.trim().lines().last().unwrap(), "--yes"]))
+        .exits(2)
+        .says("3 to destroy");
+    project.saltern(&["down", "--yes"]).ok();
+    assert_eq!(processes_of(&project.path(".saltern")), [].into());
+}
+
+#[test]
+fn the_quickstarts_build_has_no_aws_sdk() {
+    let crates = |features: &[&str]| {
+        let mut tree = Command::new(env!("CARGO"));
+        run(tree
+            .args(["tree", "--frozen", "--package", "saltern", "--edges", "normal,build"])
+            .args(features)
+            .current_dir(in_repository("")))
+        .ok()
+        .stdout
+    };
+    assert!(
+        std::fs::read_to_string(in_repository("scripts/quickstart.sh"))
+            .unwrap()
+            .contains("--package saltern --no-default-features")
+    );
+    assert!(!crates(&["--no-default-features"]).contains("aws-sdk"));
+    assert!(!cfg!(feature = "ec2") || crates(&[]).contains("aws-sdk"));
+}
+
+#[test]
+#[ignore = "needs micromamba"]
+fn a_single_node_serves_by_itself() {
+    let project = with_packed_presto();
+    project
+        .saltern(&[
+            "set",
+            "workers=0",
+            "pool.coordinator.roles=[\"presto.single\"]",
+            "presto.port=8123",
+        ])
+        .ok();
+    project.saltern(&["up", "--yes"]).ok();
+    assert_eq!(sql(&project, "SELECT count(*) FROM tpch.tiny.nation"), "25\n");
+    assert!(
+        project
+            .read(project.on("coordinator-01", "/etc/presto/jvm.config"))
+            .contains("-Xmx1075M\n"),
+        "70% of 1536 MB"
+    );
+}
+
+#[test]
+fn invalid_settings_are_refused_before_anything_is_launched() {
+    let refusals = [
+        ("presto.environment = \"Prod-1\"", "presto.environment must be"),
+        ("presto.port = 80", "presto.port must be"),
+        ("presto.heap = \"64GB\"", "presto.heap must be less than the 1536MB"),
+        ("presto.heap = \"lots\"", "is not a size"),
+        ("presto.heap_percent = 20", "heap of 512MB or more"),
+        ("presto.max_memory_per_node = \"2GB\"", "may not pass presto.max_total_memory_per_node"),
+        ("presto.max_total_memory_per_node = \"1GB\"", "less than the heap"),
+        ("presto.version = \"0.290\"", "set presto.sha256"),
+        ("presto.java.version = 8", "needs Java 17"),
+        ("presto.catalogs.hive = { uri = \"x\" }", "needs a \"connector.name\""),
+        ("presto.catalogs.\"../x\" = { \"connector.name\" = \"jmx\" }", "a catalog's name is"),
+        ("presto.heap_precent = 50", "did you mean `presto.heap_percent`?"),
+    ];
+    for (setting, why) in refusals {
+        let project = Project::init("presto");
+        project.write(
+            "cluster.toml",
+            project
+                .read("cluster.toml")
+                .replace("workers = 2\n", &format!("workers = 2\n{setting}\n")),
+        );
+        // A plan refuses all that `up` does, and could not go on to download Presto if it did not.
+        project.saltern(&["plan"]).exits(2).says(why).says("cluster.toml:8");
+    }
+    let project = Project::init("presto");
+    project.saltern(&["set", "pool.coordinator.count=2"]).exits(2).says("one coordinator");
+    project
+        .saltern(&["set", "pool.coordinator.count=0"])
+        .exits(2)
+        .says("needs a node with the role presto.coordinator");
+    project
+        .saltern(&["render", "worker-01"])
+        .ok()
+        .says("presto-server/0.299/presto-server-0.299.tar.gz");
+    project.saltern(&["set", "presto.archive=/no/such/presto.tar.gz"]).ok();
+    project.saltern(&["up", "--yes"]).exits(2).says("is not a file on the master");
+    assert!(!project.path(".saltern/nodes").exists());
+}
+
+/// Presto's current release cannot be had offline, so a small program stands in for its server.
+#[test]
+#[ignore = "needs Debian's JDK 17"]
+fn java_17_starts_with_the_roles_flags_and_attaches_to_itself_on_a_sandbox_node() {
+    let project = Project::init("presto");
+    let server = r#"
+        public class Server {
+            public static void main(String[] arguments) throws Exception {
+                com.sun.tools.attach.VirtualMachine.attach("" + ProcessHandle.current().pid()).detach();
+                var address = new java.net.InetSocketAddress(arguments[0], 8080);
+                var server = com.sun.net.httpserver.HttpServer.create(address, 0);
+                server.createContext("/", call -> {
+                    call.sendResponseHeaders(200, 0);
+                    call.getResponseBody().write("{\"starting\": false}".getBytes());
+                    call.close();
+                });
+                server.start();
+            }
+        }"#;
+    let launcher = "import os, sys\netc = sys.argv[1].split('=', 1)[1]\n\
+        address = open(etc + '/node.properties').read().split('node.bind-ip=')[1].strip()\n\
+        source = os.path.dirname(__file__) + '/Server.java'\n\
+        os.execvp('java', ['java', *open(etc + '/jvm.config').read().split(), source, address])\n";
+    let archive =
+        crate::rig::tar_gz(&[("top/bin/launcher.py", launcher), ("top/bin/Server.java", server)]);
+    project.write("states/presto/server.tar.gz", &archive);
+    let sum = format!("presto.sha256={}", saltern_common::Hash::of(&archive));
+    project
+        .saltern(&[
+            "set",
+            "workers=0",
+            "pool.coordinator.roles=[\"presto.single\"]",
+            "presto.archive=server.tar.gz",
+            &sum,
+        ])
+        .ok();
+    project.saltern(&["up", "--yes"]).ok();
+    assert!(
+        project
+            .read(project.on("coordinator-01", "/etc/presto/jvm.config"))
+            .contains("--add-opens=java.base/java.nio=ALL-UNNAMED\n")
+    );
+}
+
+#[cfg(feature = "ec2")]
+#[test]
+#[ignore = "needs root, Podman and micromamba"]
+fn the_same_project_comes_up_changes_grows_and_goes_down_through_the_ec2_api() {
+    use serde_json::json;
+
+    let stand_in = saltern_ec2_standin::StandIn::start(0, Some(crate::rig::node_image())).unwrap();
+    let project = crate::ec2::on_ec2(with_packed_presto(), &stand_in, &crate::rig::static_minion());
+    let active = || {
+        sql(&project, "SELECT node_id FROM system.runtime.nodes WHERE state = 'active' ORDER BY 1")
+    };
+    // Counted by systemd on each instance, and not by Saltern.
+    let starts = || {
+        let script = "journalctl --unit presto --output cat --quiet | grep -c '^Started presto'";
+        let count = |instance: &&saltern_ec2_standin::Instance| {
+            instance.container.as_ref().unwrap().shell(script).unwrap().trim().parse().unwrap()
+        };
+        stand_in.cloud().live_instances().iter().map(count).collect::<Vec<u32>>()
+    };
+
+    project.saltern(&["up", "--yes"]).ok().says("3 nodes healthy");
+    assert_eq!(stand_in.cloud().count_calls("RunInstances"), 2, "one launch for each pool");
+    assert_eq!(active(), "coordinator-01\nworker-01\nworker-02\n");
+    assert_eq!(sql(&project, "SELECT count(*) FROM tpch.tiny.lineitem"), "60175\n");
+    let server = "ps -o user=,args= -C presto-server | grep -o '^presto\\|-Xmx[0-9]*M'; systemctl is-enabled presto saltern-minion";
+    assert_eq!(
+        project.json(&["run", "worker-01", "--", server])["nodes"]["worker-01"]["stdout"],
+        "presto\n-Xmx1433M\nenabled\nenabled\n"
+    );
+
+    let calls = stand_in.cloud().calls.len();
+    assert_eq!(project.json(&["plan"])["actions"], json!([]));
+    project.saltern(&["up", "--yes"]).ok().says("0 resources changed");
+    assert!(stand_in.cloud().calls[calls..].iter().all(|call| call.starts_with("Describe")));
+    assert_eq!(starts(), [1, 1, 1]);
+
+    project.saltern(&["set", "presto.catalogs.scratch={ \"connector.name\" = \"memory\" }"]).ok();
+    project.saltern(&["apply"]).ok();
+    assert_eq!(starts(), [2, 2, 2]);
+    sql(&project, "CREATE TABLE scratch.default.nations AS SELECT * FROM tpch.tiny.nation");
+    assert_eq!(sql(&project, "SELECT count(*) FROM scratch.default.nations"), "25\n");
+
+    let answers =
+        project.json(&["run", "pool=worker", "--", "grep node.id /etc/presto/node.properties"]);
+    let answers: Vec<_> =
+        answers["nodes"].as_object().unwrap().values().map(|node| &node["stdout"]).collect();
+    assert_eq!(answers, ["node.id=worker-01\n", "node.id=worker-02\n"]);
+
+    project.saltern(&["set", "workers=3"]).ok();
+    assert_eq!(project.json(&["plan"])["actions"].as_array().unwrap().len(), 1);
+    project.saltern(&["up", "--yes"]).ok();
+    assert_eq!(active(), "coordinator-01\nworker-01\nworker-02\nworker-03\n");
+    assert_eq!(starts(), [2, 2, 2, 1]);
+
+    project.saltern(&["down", "--yes"]).ok();
+    assert_eq!(stand_in.cloud().instances_and_groups(), (0, 0));
+    assert_eq!(project.keys(), [""; 0]);
+}

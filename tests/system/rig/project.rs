@@ -1,0 +1,209 @@
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::Value as Json;
+use tempfile::TempDir;
+
+use super::{Ran, Running, SALTERN, in_repository, run, wait_until};
+
+/// A project in a temporary folder, which is taken down when the test is over.
+pub struct Project {
+    folder: TempDir,
+    pub environment: Vec<(&'static str, String)>,
+}
+
+impl Project {
+    pub fn empty() -> Self {
+        // Whatever a test gets wrong, no AWS client finds a way off this machine.
+        let offline =
+            [("AWS_EC2_METADATA_DISABLED", "true"), ("AWS_ENDPOINT_URL", "http://127.0.0.1:9")];
+        Self {
+            folder: TempDir::with_prefix("saltern-").unwrap(),
+            environment: offline.map(|(name, value)| (name, value.to_owned())).into(),
+        }
+    }
+
+    pub fn init(kind: &str) -> Self {
+        let project = Self::empty();
+        project.saltern(&["init", kind]).ok();
+        project
+    }
+
+    pub fn from_example(name: &str) -> Self {
+        let project = Self::empty();
+        run(Command::new("cp")
+            .arg("-r")
+            .arg(in_repository("examples").join(name).join("."))
+            .arg(project.path("")))
+        .ok();
+        project
+    }
+
+    /// A running pool `n` of sandbox nodes, whose role `app` is empty so far.
+    pub fn with_nodes(count: usize) -> Self {
+        let project = Self::empty();
+        project.write(
+            "cluster.toml",
+            format!("name = \"test\"\n[pool.n]\ncount = {count}\nroles = [\"app\"]\n"),
+        );
+        project.write("states/app.toml", "");
+        project.saltern(&["up", "--yes"]).ok();
+        project
+    }
+
+    /// A running master with no pools, which gives every node the role `app`.
+    pub fn plain_master(listen: &str) -> Self {
+        let project = Self::empty();
+        project.write("cluster.toml", format!("name = \"test\"\nmaster.listen = \"{listen}\"\n[[assign]]\ntarget = \"*\"\nroles = [\"app\"]\n"));
+        project.write("states/app.toml", "");
+        project.saltern(&["up", "--yes"]).ok();
+        project
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.folder.path().join(relative)
+    }
+
+    /// A path on a sandbox node.
+    pub fn on(&self, node: &str, path: &str) -> PathBuf {
+        self.path(&format!(".saltern/nodes/{node}/root{path}"))
+    }
+
+    pub fn write(&self, relative: &str, content: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(relative).with_file_name("")).unwrap();
+        std::fs::write(self.path(relative), content).unwrap();
+    }
+
+    /// Empty if there is no such file.
+    pub fn read(&self, path: impl AsRef<Path>) -> String {
+        std::fs::read_to_string(self.folder.path().join(path)).unwrap_or_default()
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(SALTERN);
+        command
+            .args(arguments)
+            .current_dir(self.folder.path())
+            .envs(self.environment.clone())
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn saltern(&self, arguments: &[&str]) -> Ran {
+        run(&mut self.command(arguments))
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Json {
+        self.saltern(&[&["--json"], arguments].concat()).ok().json()
+    }
+
+    pub fn saltern_with_input(&self, arguments: &[&str], input: &str) -> Ran {
+        let mut file = tempfile::tempfile().unwrap();
+        std::os::unix::fs::FileExt::write_all_at(&file, input.as_bytes(), 0).unwrap();
+        std::io::Seek::rewind(&mut file).unwrap();
+        run(self.command(arguments).stdin(file))
+    }
+
+    /// Its output goes to the project's file `log`.
+    pub fn start(&self, arguments: &[&str], log: &str) -> Running {
+        Running::start(&mut self.command(arguments), &self.path(log))
+    }
+
+    pub fn master(&self) -> Json {
+        self.json(&["status"])["master"].take()
+    }
+
+    /// What a minion needs to find this project's master.
+    pub fn minion_arguments(&self) -> [String; 4] {
+        let master = self.master();
+        [
+            "--master",
+            master["address"].as_str().unwrap(),
+            "--master-fingerprint",
+            master["fingerprint"].as_str().unwrap(),
+        ]
+        .map(str::to_owned)
+    }
+
+    /// Starts `saltern-minion` with its data and its log under the name `home`.
+    pub fn start_minion(&self, id: &str, home: &str) -> Running {
+        let mut command = Command::new(Path::new(SALTERN).with_file_name("saltern-minion"));
+        command
+            .args(self.minion_arguments())
+            .args(["--config", "/dev/null", "--id", id, "--data-dir"])
+            .arg(self.path(home));
+        Running::start(&mut command, &self.path(&format!("{home}.log")))
+    }
+
+    /// Each as `ID STATE`.
+    pub fn keys(&self) -> Vec<String> {
+        let describe = |key: &Json| {
+            format!("{} {}", key["id"].as_str().unwrap(), key["state"].as_str().unwrap())
+        };
+        self.json(&["key", "list"])["keys"].as_array().unwrap().iter().map(describe).collect()
+    }
+
+    pub fn wait_for_key(&self, key: &str) {
+        wait_until(&format!("there is a key {key}"), || {
+            self.keys().iter().any(|found| found == key)
+        });
+    }
+
+    pub fn wait_for_status(&self, node: &str, status: &str) {
+        wait_until(&format!("{node} is {status}"), || {
+            self.json(&["status"])["nodes"][node]["status"] == status
+        });
+    }
+}
+
+impl Drop for Project {
+    fn drop(&mut self) {
+        if self.path(".saltern").exists() {
+            self.saltern(&["down", "--yes"]);
+            self.saltern(&["master", "stop"]);
+        }
+    }
+}
+
+/// `apply --local` in a temporary folder. In its states, `@/` is the folder `out` there.
+pub struct Local(pub Project);
+
+impl Local {
+    pub fn new(state: &str) -> Self {
+        let local = Self(Project::empty());
+        std::fs::create_dir(local.out("")).unwrap();
+        local.set_state(state);
+        local
+    }
+
+    pub fn out(&self, relative: &str) -> PathBuf {
+        self.0.path("out").join(relative)
+    }
+
+    pub fn read(&self, relative: &str) -> String {
+        self.0.read(self.out(relative))
+    }
+
+    pub fn set_state(&self, state: &str) {
+        self.0.write("state.toml", state.replace("@/", self.out("").to_str().unwrap()));
+    }
+
+    pub fn command(&self, more: &[&str]) -> Command {
+        self.0.command(&[&["apply", "--local", "state.toml", "--data-dir", "data"], more].concat())
+    }
+
+    pub fn apply(&self, more: &[&str]) -> Ran {
+        run(&mut self.command(more))
+    }
+
+    /// The IDs of what had this status in an apply with this exit code.
+    #[track_caller]
+    pub fn applied(&self, code: i32, status: &str) -> Vec<String> {
+        let ids = super::with_status(
+            &self.apply(&["--json"]).exits(code).json()["nodes"]["local"],
+            status,
+        );
+        ids.iter().map(|id| id.replace(self.out("").to_str().unwrap(), "@/")).collect()
+    }
+}
