@@ -224,7 +224,7 @@ fn writes_keep_attributes_survive_a_full_disk_and_follow_no_users_link() {
         .saltern(&["--json", "apply"])
         .exits(1)
         .says("No space left on device")
-        .says("is a link of eve's to /etc");
+        .says("is a link of eve's to /root");
     let node = &applied.json()["nodes"]["m"];
     assert_eq!(crate::rig::with_status(node, "failed"), ["file:/small/f", "user:eve"]);
     // Now without the user, on whom the rest had to wait.

@@ -376,7 +376,8 @@ fn packages_converge_with_dnf() {
             rpmbuild --quiet -bb --define '_rpmdir /srv/repo' /tmp/p.spec
         done; done
         rpmsign --define '_gpg_name test@localhost' --define '__gpg /usr/bin/gpg' --addsign noarch/*.rpm; createrepo_c .
-        mkdir -p /etc/dnf/vars; echo 1 > /etc/dnf/vars/releasever; touch /etc/dnf/plugins/versionlock.list; rm /usr/bin/apt-get",
+        mkdir -p /etc/dnf/vars; echo 1 > /etc/dnf/vars/releasever; touch /etc/dnf/plugins/versionlock.list; rm /usr/bin/apt-get
+        printf '[main]\nenabled=0\n' > /etc/dnf/plugins/local.conf",
     );
     let prelude =
         "has() { rpm -q $1-$2; }; drop() { rpm -e $1; }; release() { dnf versionlock delete $1; }";

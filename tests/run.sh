@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Installs what the tests need and runs all of them. For Debian 12, as root, with Rust and micromamba.
+# Arguments go to the test programs: `tests/run.sh presto` runs the tests with "presto" in their names.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+[ "$(id -u)" = 0 ] || fail "the tests boot containers, which needs root; plain \`cargo test\` does not"
+command -v micromamba >/dev/null || fail "the tests take Presto from conda-forge, which needs micromamba"
+
+packages=(podman runc netavark iptables mmdebstrap mount openjdk-17-jdk-headless python3)
+if [ "$(dpkg-query -W -f '${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u)" != installed ]; then
+    apt-get update
+    DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "${packages[@]}"
+fi
+
+# The SDK compiles on one core, which leaves the other for these.
+(tests/node-image.sh && scripts/presto-archives.sh) >/dev/null &
+fixtures=$!
+cargo test --locked --workspace --no-run
+wait "$fixtures"
+packaging/static-minion.sh dev >/dev/null
+
+cargo test --locked --workspace --no-fail-fast -- --include-ignored "$@"
