@@ -94,7 +94,8 @@ pub fn unused_variables(library: &Library, defaults: &Var, layers: &[&Node]) -> 
     for layer in layers {
         let mut set = Var::default();
         set.lay(layer, false);
-        for (path, _) in set.leaves().into_iter().filter(|(path, _)| !library.is_mentioned(path)) {
+        let all: Vec<_> = set.leaves().into_iter().map(|(path, _)| path).collect();
+        for path in all.iter().filter(|path| !library.is_mentioned(path)) {
             if problems.is_full() {
                 break;
             }
@@ -118,7 +119,17 @@ pub fn unused_variables(library: &Library, defaults: &Var, layers: &[&Node]) -> 
                         [&path[..depth], &[near.to_owned()]].concat().join(".")
                     ))
                 }
-                None => problem.severity = Severity::Warning,
+                None => {
+                    problem.severity = Severity::Warning;
+                    let read: Vec<_> = all
+                        .iter()
+                        .filter(|it| library.is_mentioned(it))
+                        .take(1000)
+                        .map(|it| it.join("."))
+                        .collect();
+                    let near = nearest(&path.join("."), read.iter().map(String::as_str));
+                    problem.help = near.map(|near| format!("did you mean `{near}`?"));
+                }
             }
             problems.push(problem);
         }

@@ -58,12 +58,25 @@ pub struct Diagnostic {
     pub severity: Severity,
     pub file: String,
     pub line: usize,
-    /// The line, and the part of it that is meant.
-    source: String,
-    marked: (usize, usize),
+    quote: Box<Quote>,
     pub message: String,
     pub help: Option<String>,
     pub notes: Vec<String>,
+}
+
+/// The line, and the part of it that is meant.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Quote {
+    text: String,
+    start: usize,
+    end: usize,
+}
+
+/// What a word processor or a web page puts in place of the character that it looks like.
+fn lookalike(line: &str) -> Option<String> {
+    let kinds = [("“”‘’", "a curly quote"), ("\u{a0}\u{202f}", "a non-breaking space")];
+    let (_, name) = kinds.into_iter().find(|(kind, _)| line.contains(|c| kind.contains(c)))?;
+    Some(format!("this line has {name}, which is not the plain one"))
 }
 
 impl Diagnostic {
@@ -74,20 +87,23 @@ impl Diagnostic {
             text[span.range.start..].find('\n').map_or(text.len(), |at| span.range.start + at);
         Self {
             line: span.line(),
-            source: text[start..end].to_owned(),
-            marked: (span.range.start - start, span.range.end.min(end) - start),
+            quote: Box::new(Quote {
+                text: text[start..end].to_owned(),
+                start: span.range.start - start,
+                end: span.range.end.min(end) - start,
+            }),
+            notes: Vec::from_iter(lookalike(&text[start..end])),
             ..Self::in_file(&span.file.path, message)
         }
     }
 
     pub fn in_file(file: &str, message: impl Into<String>) -> Self {
-        let (source, marked, help, notes) = Default::default();
+        let (quote, help, notes) = Default::default();
         Self {
             severity: Severity::Error,
             file: file.to_owned(),
             line: 0,
-            source,
-            marked,
+            quote,
             message: message.into(),
             help,
             notes,
@@ -109,9 +125,9 @@ impl Diagnostic {
         let group = match self.line {
             0 => title.element(annotate_snippets::Origin::path(&self.file)),
             line => {
-                let marked = AnnotationKind::Primary.span(self.marked.0..self.marked.1);
+                let marked = AnnotationKind::Primary.span(self.quote.start..self.quote.end);
                 title.element(
-                    Snippet::source(&self.source)
+                    Snippet::source(&self.quote.text)
                         .line_start(line)
                         .path(&self.file)
                         .annotation(marked),

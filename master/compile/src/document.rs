@@ -51,19 +51,11 @@ pub fn parse(file: &Arc<SourceFile>) -> Result<Node, Diagnostics> {
         let span = Span::new(file, error.span().unwrap_or_default());
         // The first error on a line is the cause of the rest.
         if std::mem::replace(&mut last_line, span.line()) != last_line {
-            problems.push(Diagnostic::at(&span, error.message()).help(lookalike(&span)));
+            problems.push(Diagnostic::at(&span, error.message()));
         }
     }
     let kind = convert_table(table.get_ref(), file, &mut problems);
     problems.unless_errors(Node { span: Span::new(file, 0..0), kind })
-}
-
-/// What a word processor or a web page puts in place of the character that it looks like.
-fn lookalike(span: &Span) -> Option<String> {
-    let line = span.file.text.lines().nth(span.line() - 1)?;
-    let kinds = [("“”‘’", "a curly quote"), ("\u{a0}\u{202f}", "a non-breaking space")];
-    let (_, name) = kinds.into_iter().find(|(kind, _)| line.contains(|c| kind.contains(c)))?;
-    Some(format!("this line has {name}; type a plain one"))
 }
 
 fn convert_table(table: &DeTable, file: &Arc<SourceFile>, problems: &mut Diagnostics) -> Kind {

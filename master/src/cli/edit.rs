@@ -133,7 +133,8 @@ impl Editable {
                 }),
             )?;
             file.as_file().sync_all()?;
-            anyhow::Ok(drop(file.persist(path)?))
+            file.persist(path)?;
+            anyhow::Ok(())
         };
         save().with_context(|| format!("cannot write {}", self.path.display()))
     }

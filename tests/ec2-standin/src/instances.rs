@@ -164,7 +164,7 @@ impl Cloud {
         }
         let first = query.get("NextToken").map_or(Ok(0), |_| query.number("NextToken"))?;
         let end = first + most.min(self.page_size);
-        let next = (end < admitted.len()).then(|| text("nextToken", end)).unwrap_or_default();
+        let next = if end < admitted.len() { text("nextToken", end) } else { String::new() };
         Ok(set(
             "reservationSet",
             admitted.into_iter().take(end).skip(first).map(|instance| reservation([instance])),

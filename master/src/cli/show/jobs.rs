@@ -11,10 +11,13 @@ use crate::control::{Applied, Gathered, JobReport, NodeResult, Output, Status, U
 /// Of a node's changes, this many are listed.
 const MOST_LISTED: usize = 100;
 
+/// What follows a status on its line, and what comes below.
+type Section = (String, String);
+
 /// A heading for each group of nodes, with the failures last, where the eye ends up.
 fn grouped<T>(
     report: &JobReport<T>,
-    describe: impl Fn(&NodeResult<T>) -> Option<(String, String)>,
+    describe: impl Fn(&NodeResult<T>) -> Option<Section>,
 ) -> String {
     let described = report.nodes.iter().filter_map(|(node, result)| {
         Some((node.as_str(), (result.status, &result.message, describe(result)?)))
@@ -23,7 +26,7 @@ fn grouped<T>(
     groups.sort_by_key(|(_, (status, ..))| *status);
     let section = |(names, (status, message, (summary, body))): (
         String,
-        (Status, &Option<String>, (String, String)),
+        (Status, &Option<String>, Section),
     )| {
         let painted = style(word(status).replace('_', " "));
         let painted = if status == Status::Ok { painted.green() } else { painted.red() };
@@ -118,7 +121,7 @@ fn describe_applied(
     result: &NodeResult<Applied>,
     dry_run: bool,
     is_listed: impl Fn(Outcome) -> bool,
-) -> (String, String) {
+) -> Section {
     let Applied { changed, failed, resources, released } = &result.details;
     let with = |outcome| resources.iter().filter(|it| it.status == outcome).count();
     let counts = [

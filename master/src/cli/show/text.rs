@@ -89,7 +89,8 @@ pub fn table<const N: usize>(
 pub fn group<'a, T: std::hash::Hash + Eq + Clone>(
     items: impl IntoIterator<Item = (&'a str, T)>,
 ) -> Vec<(String, T)> {
-    let (mut groups, mut places): (Vec<(Vec<&str>, T)>, HashMap<T, usize>) = Default::default();
+    let mut groups: Vec<(Vec<&str>, T)> = Vec::new();
+    let mut places = HashMap::new();
     for (name, thing) in items {
         let place = *places.entry(thing.clone()).or_insert(groups.len());
         if place == groups.len() {

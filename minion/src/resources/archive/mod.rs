@@ -117,7 +117,7 @@ impl Resource for Archive {
         // Backwards, so that a folder's files go before it does.
         for (relative, kind) in old.iter().rev().filter(|(relative, _)| !is_claimed(self, relative))
         {
-            if !new.get(relative).is_some_and(|new| new.is_folder() == kind.is_folder()) {
+            if new.get(relative).is_none_or(|new| new.is_folder() != kind.is_folder()) {
                 remove_if_ours(&inside(self, relative)?, kind, run)?;
             }
         }
