@@ -1,7 +1,7 @@
 #!/bin/sh
-# Installs the minion on an instance's first boot. The master sets these four before this text.
+# Installs the minion on an instance's first boot. The master sets these three before this text.
 set -eu
-: "${MINION_URL:?}" "${MINION_SHA256:?}" "${MINION_SETTINGS:?}" "${MINION_UNIT:?}"
+: "${MINION_URL:?}" "${MINION_SHA256:?}" "${MINION_SETTINGS:?}"
 
 new=/usr/bin/.saltern-minion.new
 fetch() {
@@ -27,16 +27,7 @@ if ! echo "$MINION_SHA256  $new" | sha256sum --check --status; then
     echo "saltern: what was fetched is not the minion that the master named; it was not run" >&2
     exit 1
 fi
-chmod 755 "$new"
-mv "$new" /usr/bin/saltern-minion
-
-mkdir -p /etc/saltern
-(
-    umask 077
-    printf '%sinstance = "%s"\n' "$MINION_SETTINGS" "$(cat /var/lib/cloud/data/instance-id)" \
-        >/etc/saltern/minion.toml
-)
-printf '%s' "$MINION_UNIT" >/etc/systemd/system/saltern-minion.service
-systemctl daemon-reload
-systemctl enable saltern-minion.service
-systemctl start --no-block saltern-minion.service
+chmod 700 "$new"
+printf '%sinstance = "%s"\n' "$MINION_SETTINGS" "$(cat /var/lib/cloud/data/instance-id)" |
+    "$new" --config /dev/stdin --install
+rm "$new"

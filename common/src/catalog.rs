@@ -49,6 +49,15 @@ pub struct Resource {
     pub sensitive: bool,
 }
 
+impl Resource {
+    /// With no edges.
+    pub fn new(id: String, spec: Spec) -> Self {
+        let (needs, watches, watching, gates, retry, part_of_another, sensitive) =
+            Default::default();
+        Self { id, spec, needs, watches, watching, gates, retry, part_of_another, sensitive }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Retry {

@@ -28,10 +28,9 @@ pub async fn send(
     let mut frame = vec![0; 4];
     serde_json::to_writer(&mut frame, message).map_err(Error::NotUnderstood)?;
     let size = frame.len() - 4;
-    if size > LIMIT {
-        return Err(Error::TooLarge { size, limit: LIMIT });
-    }
-    frame[..4].copy_from_slice(&(size as u32).to_be_bytes());
+    let length =
+        u32::try_from(size).map_err(|_| Error::TooLarge { size, limit: u32::MAX as usize })?;
+    frame[..4].copy_from_slice(&length.to_be_bytes());
     Ok(stream.write_all(&frame).await?)
 }
 
@@ -49,4 +48,53 @@ pub async fn receive<T: DeserializeOwned>(
         return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
     }
     serde_json::from_slice(&body).map_err(Error::NotUnderstood)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn block_on<T>(future: impl Future<Output = T>) -> T {
+        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+    }
+
+    fn framed(messages: &[String]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        messages.iter().for_each(|message| block_on(send(&mut bytes, message)).unwrap());
+        bytes
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4510), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn messages_arrive_whole_wherever_the_stream_is_split(messages: Vec<String>, at: prop::sample::Index) {
+            let bytes = framed(&messages);
+            let (first, second) = bytes.split_at(at.index(bytes.len() + 1));
+            let mut stream = first.chain(second);
+            for message in messages {
+                prop_assert_eq!(block_on(receive::<String>(&mut stream, LIMIT)).unwrap(), message);
+            }
+        }
+
+        #[test]
+        fn a_frame_that_is_cut_short_is_never_a_message(message: String, at: prop::sample::Index) {
+            let bytes = framed(&[message]);
+            let received = block_on(receive::<String>(&mut &bytes[..at.index(bytes.len())], LIMIT));
+            prop_assert!(matches!(received, Err(Error::Lost(_))));
+        }
+
+        #[test]
+        fn no_more_is_read_than_the_length_and_the_limit_allow(size in 0..200u32, rest: Vec<u8>, limit in 0..200usize) {
+            let bytes = [&size.to_be_bytes()[..], &rest].concat();
+            let mut stream = &bytes[..];
+            let received = block_on(receive::<crate::wire::Request>(&mut stream, limit));
+            let is_over = size as usize > limit;
+            prop_assert_eq!(matches!(received, Err(Error::TooLarge { .. })), is_over);
+            prop_assert_eq!(rest.len() - stream.len(), if is_over { 0 } else { rest.len().min(size as usize) });
+        }
+    }
 }

@@ -106,9 +106,9 @@ checked_text!(
 impl JobId {
     /// Starts with the time, so that IDs sort by age.
     pub fn generate() -> Self {
-        let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
+        let time = humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string();
         let digits: String = time.chars().filter(char::is_ascii_digit).collect();
-        Self(format!("{digits}-{}", crate::Hash::random().short()).into())
+        Self(format!("{digits}-{}", &crate::Hash::random().short()[..8]).into())
     }
 }
 

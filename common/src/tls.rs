@@ -23,8 +23,9 @@ pub static KEY_ALGORITHM: &rcgen::SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_S
 /// Well below the 30 s after which a security group or NAT may forget a flow.
 const KEEP_ALIVE: Duration = Duration::from_secs(4);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
-/// What one minion can make the master buffer.
-const MASTER_WINDOW: u32 = 1 << 20;
+/// What one accepted minion can make the master buffer, and what any other peer can.
+pub const NODE_WINDOW: u32 = 2 << 20;
+const STRANGER_WINDOW: u32 = 64 << 10;
 /// What the master can make a minion buffer: enough to fill a fast link with one file.
 const MINION_WINDOW: u32 = 16 << 20;
 
@@ -71,7 +72,9 @@ pub fn master_config(
     tls.alpn_protocols = vec![PROTOCOL_NAME.to_vec()];
     tls.send_tls13_tickets = 0;
     let mut config = quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls)?));
-    config.transport_config(Arc::new(transport(MASTER_WINDOW, 4)?));
+    let mut transport = transport(NODE_WINDOW, 4)?;
+    transport.receive_window(STRANGER_WINDOW.into());
+    config.transport_config(Arc::new(transport));
     Ok(config)
 }
 
@@ -90,7 +93,7 @@ pub fn minion_config(
         .context("the minion's key and certificate do not belong together")?;
     tls.alpn_protocols = vec![PROTOCOL_NAME.to_vec()];
     tls.resumption = rustls::client::Resumption::disabled();
-    let mut transport = transport(MINION_WINDOW, 64)?;
+    let mut transport = transport(MINION_WINDOW, 256)?;
     transport.keep_alive_interval(Some(KEEP_ALIVE));
     let mut config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls)?));
     config.transport_config(Arc::new(transport));

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::Catalog;
 use crate::facts::Facts;
 use crate::report::ResourceReport;
-use crate::values::{Bytes, Command, Period};
-use crate::{Hash, InstanceId, JobId, NodeId};
+use crate::values::{AbsPath, Bytes, Command, Env, Mode, Period};
+use crate::{Hash, InstanceId, JobId, Name, NodeId};
 
 pub const PROTOCOL_VERSION: u32 = 1;
 pub const DEFAULT_PORT: u16 = 4510;
@@ -18,11 +18,15 @@ pub const DEFAULT_PORT: u16 = 4510;
 pub struct Hello {
     pub protocol: u32,
     pub version: String,
+    /// Made anew by each process, which tells a reconnection from a clone.
+    pub session: Hash,
     /// The ID that a new key asks for. A known key keeps the ID it has.
     pub wanted_id: NodeId,
     pub token: Option<String>,
     pub instance: Option<InstanceId>,
     pub facts: Facts,
+    /// Jobs that it has not been told to forget.
+    pub kept_jobs: Vec<JobId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,29 +54,60 @@ pub enum Verdict {
 pub enum Request {
     Ping,
     Facts,
-    Job { id: JobId, task: Task },
+    /// Say what would change.
+    Preview(Catalog),
+    /// Fetch and unpack, so that the commit is short.
+    Stage(Catalog),
+    /// Answered by [`Progress::Data`], then [`Reply::Read`].
+    Read(AbsPath),
+    /// Starts the job unless it has been started before, and either way gives its result.
+    Job {
+        id: JobId,
+        task: Task,
+    },
+    /// Gives the job's result. If it has not been started, it never will be.
+    Collect {
+        id: JobId,
+        cancel: bool,
+    },
+    /// The master has stored the results of these jobs.
+    Forget(Vec<JobId>),
 }
 
+/// What has an effect, and so happens at most once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Task {
     Run(Run),
-    Apply { catalog: Catalog, phase: Phase },
+    Commit(Catalog),
+    Reboot,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Run {
-    pub command: Command,
+    pub program: Program,
     pub timeout: Period,
+    pub user: Option<Name>,
+    pub cwd: Option<AbsPath>,
+    pub env: Env,
+    pub stdin: Option<Bytes>,
+    /// How much of the end of each stream to keep.
+    pub output_limit: usize,
+    /// Also send the output as it comes.
+    pub live: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Program {
+    Command(Command),
+    Script { text: String, arguments: Vec<String> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
-    /// Say what would change.
     Preview,
-    /// Fetch and unpack, so that the commit is short.
     Stage,
     /// Look again, then act.
     Commit,
@@ -83,10 +118,20 @@ pub enum Phase {
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
     Progress(Progress),
-    Pong,
+    Done,
     Facts(Box<Facts>),
+    Read {
+        hash: Hash,
+        mode: Mode,
+    },
     Ran(Ran),
-    Applied(Vec<ResourceReport>),
+    Applied {
+        reports: Vec<ResourceReport>,
+        cancelled: bool,
+    },
+    /// The minion ended while the job was under way.
+    Interrupted,
+    NeverStarted,
     Failed(String),
 }
 
@@ -99,15 +144,32 @@ pub enum Progress {
     Working(String),
     /// A resource ended in some other way than unchanged.
     Resource(ResourceReport),
+    /// Whole lines, unless one is very long.
+    Output(Stream, Bytes),
+    Data(Bytes),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stream {
+    Stdout,
+    Stderr,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ran {
     /// As a shell gives it: 128 plus the number of a signal that ended the command.
     pub exit_code: i32,
-    pub timed_out: bool,
+    pub killed: Option<Killed>,
     pub stdout: Captured,
     pub stderr: Captured,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Killed {
+    After(Period),
+    Cancelled,
 }
 
 /// The end of a stream of output.

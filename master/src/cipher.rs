@@ -71,6 +71,7 @@ pub fn reveal(secrets: &mut Secrets, data_dir: &Path) {
 }
 
 /// Takes secrets out of text that a node wrote, such as a command's output or a service's log.
+#[derive(Default)]
 pub struct Scrubber(Vec<String>);
 
 impl Scrubber {
@@ -97,6 +98,10 @@ impl Scrubber {
                 *text = text.replace(secret, "[secret]");
             }
         }
+    }
+
+    pub fn finds_secret_in(&self, text: &str) -> bool {
+        self.0.iter().any(|secret| text.contains(secret))
     }
 
     pub fn scrub_report(&self, report: &mut saltern_common::report::ResourceReport) {

@@ -80,10 +80,7 @@ pub fn listen(project: &Project) -> Listen {
         .and_then(|address| address.as_str().rsplit(':').next()?.parse().ok());
     let everywhere = (std::net::Ipv4Addr::UNSPECIFIED, port.unwrap_or(DEFAULT_PORT)).into();
     let is_local = is_sandbox && !cluster.pool.is_empty();
-    Listen {
-        address: cluster.master.listen.or((!is_local).then_some(everywhere)),
-        serves_minions: !is_sandbox,
-    }
+    cluster.master.listen.or((!is_local).then_some(everywhere))
 }
 
 /// A new node's facts, where they can be known before it exists.
@@ -97,11 +94,8 @@ pub fn foreseen_facts(project: &Project, pool: &str) -> Option<Facts> {
         memory: settings.memory.0,
         allow_unconfined: false,
     };
-    saltern_minion::facts::gather(&saltern_minion::Host {
-        data_dir: sandbox.root.clone(),
-        sandbox: Some(sandbox),
-    })
-    .ok()
+    saltern_minion::facts::gather(&saltern_minion::Host::new(sandbox.root.clone(), Some(sandbox)))
+        .ok()
 }
 
 #[cfg(feature = "ec2")]

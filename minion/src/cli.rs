@@ -3,23 +3,24 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
 use saltern_common::{Hash, InstanceId, NodeId, durable};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::connection::Minion;
 use crate::harness::Engine;
 use crate::identity::Identity;
+use crate::install::install;
+use crate::jobs::Jobs;
 use crate::{Host, Sandbox, services};
 
 const DEFAULT_FILE: &str = "/etc/saltern/minion.toml";
 
 /// Saltern's agent: connects to its master, applies states and runs commands.
-#[derive(Default, Parser, Deserialize)]
+#[derive(Default, Parser, Serialize, Deserialize)]
 #[command(
     name = crate::PROGRAM,
     version,
@@ -42,12 +43,16 @@ struct Settings {
     #[arg(long)]
     id: Option<NodeId>,
     /// A token that enrols this minion with no `key accept`
-    #[arg(long)]
+    #[arg(long, env = "SALTERN_TOKEN", hide_env_values = true)]
     token: Option<String>,
     /// Where the minion keeps its key and its records [default: /var/lib/saltern-minion]
     #[arg(long, value_name = "DIR")]
     #[serde(alias = "data-dir")]
     data_dir: Option<PathBuf>,
+    /// Install this program and these settings as a systemd service, and start that
+    #[arg(long)]
+    #[serde(skip)]
+    install: bool,
     #[arg(skip)]
     instance: Option<InstanceId>,
     #[arg(skip)]
@@ -57,7 +62,13 @@ struct Settings {
 pub fn main() -> ExitCode {
     let flags = Settings::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    let (code, error) = match prepare(flags).map(serve) {
+    let done = flags.completed().and_then(|settings| match settings.install {
+        true => settings
+            .checked()
+            .and_then(|_| Ok(install(Path::new(DEFAULT_FILE), &toml::to_string(&settings)?))),
+        false => prepare(settings).map(serve),
+    });
+    let (code, error) = match done {
         Ok(Ok(())) => return ExitCode::SUCCESS,
         Ok(Err(error)) => (1, error),
         Err(error) => (2, error),
@@ -75,27 +86,52 @@ fn read_file(given: Option<&Path>) -> Result<Settings> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn prepare(flags: Settings) -> Result<(Minion, File)> {
-    let file = read_file(flags.config.as_deref())?;
-    let masters =
-        flags.master.or(file.master).context("say where the master is, with --master HOST:PORT")?;
-    let masters: Vec<_> = masters.split(',').map(|address| address.trim().to_owned()).collect();
-    for address in &masters {
-        let port = address.rsplit_once(':').map(|(_, port)| port.parse::<u16>());
-        ensure!(matches!(port, Some(Ok(_))), "the master's address {address:?} is not HOST:PORT");
+impl Settings {
+    /// Options come before the file.
+    fn completed(self) -> Result<Self> {
+        let file = read_file(self.config.as_deref())?;
+        Ok(Self {
+            master: self.master.or(file.master),
+            master_fingerprint: self.master_fingerprint.or(file.master_fingerprint),
+            id: self.id.or(file.id),
+            token: self.token.or(file.token),
+            data_dir: self.data_dir.or(file.data_dir),
+            instance: file.instance,
+            sandbox: file.sandbox,
+            ..self
+        })
     }
-    let master_fingerprint = flags.master_fingerprint.or(file.master_fingerprint).context(
-        "a minion obeys only a master that it can recognise; \
-         run `saltern key fingerprint` on the master, and give the result with --master-fingerprint",
-    )?;
-    let wanted_id = match flags.id.or(file.id) {
-        Some(id) => id,
-        None => {
-            let name = nix::unistd::gethostname()?.display().to_string();
-            name.parse().map_err(|why| anyhow!("{why}; choose one with --id"))?
+
+    /// The master's addresses and fingerprint, and the ID to ask for.
+    fn checked(&self) -> Result<(Vec<String>, Hash, NodeId)> {
+        let masters =
+            self.master.as_ref().context("say where the master is, with --master HOST:PORT")?;
+        let masters: Vec<_> = masters.split(',').map(|address| address.trim().to_owned()).collect();
+        for address in &masters {
+            let port = address.rsplit_once(':').map(|(_, port)| port.parse::<u16>());
+            ensure!(
+                matches!(port, Some(Ok(_))),
+                "the master's address {address:?} is not HOST:PORT"
+            );
         }
-    };
-    let data_dir = flags.data_dir.or(file.data_dir).unwrap_or("/var/lib/saltern-minion".into());
+        let fingerprint = self.master_fingerprint.context(
+            "a minion obeys only a master that it can recognise; \
+             run `saltern key fingerprint` on the master, and give the result with --master-fingerprint",
+        )?;
+        let host_name = || {
+            nix::unistd::gethostname()?
+                .display()
+                .to_string()
+                .parse()
+                .map_err(|why| anyhow!("{why}; choose one with --id"))
+        };
+        Ok((masters, fingerprint, self.id.clone().map_or_else(host_name, Ok)?))
+    }
+}
+
+fn prepare(settings: Settings) -> Result<(Minion, File)> {
+    let (masters, master_fingerprint, wanted_id) = settings.checked()?;
+    let data_dir = settings.data_dir.unwrap_or("/var/lib/saltern-minion".into());
     let data_dir = std::path::absolute(data_dir)?;
     durable::private_folder(&data_dir)?;
     let lock = File::create(data_dir.join("minion.lock"))
@@ -105,10 +141,11 @@ fn prepare(flags: Settings) -> Result<(Minion, File)> {
         masters,
         master_fingerprint,
         wanted_id,
-        token: flags.token.or(file.token),
-        instance: file.instance,
+        token: settings.token,
+        instance: settings.instance,
+        session: Hash::random(),
         identity: Identity::open(&data_dir)?,
-        engine: Arc::new(Engine::new(Host { data_dir, sandbox: file.sandbox })),
+        jobs: Jobs::open(Engine::new(Host::new(data_dir, settings.sandbox)))?,
     };
     Ok((minion, lock))
 }
@@ -118,7 +155,7 @@ fn serve((minion, _lock): (Minion, File)) -> Result<()> {
     let served = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
-        let engine = minion.engine.clone();
+        let engine = minion.jobs.engine.clone();
         engine.discard_leftovers()?;
         tokio::task::spawn_blocking(move || services::supervised::start_enabled(&engine.host));
         tokio::select! {

@@ -10,9 +10,9 @@ use saltern_common::wire::{Hello, PROTOCOL_VERSION, Verdict};
 use saltern_common::{Hash, InstanceId, NodeId, frame, tls};
 use tracing::{info, warn};
 
-use crate::harness::Engine;
+use crate::facts;
 use crate::identity::Identity;
-use crate::{facts, jobs};
+use crate::jobs::Jobs;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
@@ -25,7 +25,8 @@ pub struct Minion {
     pub token: Option<String>,
     pub instance: Option<InstanceId>,
     pub identity: Identity,
-    pub engine: Arc<Engine>,
+    pub jobs: Arc<Jobs>,
+    pub session: Hash,
 }
 
 /// Says goodbye however the session ends, so that the master knows at once.
@@ -87,7 +88,7 @@ impl Minion {
     }
 
     async fn dial(&self, master: SocketAddr) -> Result<Session> {
-        let local: IpAddr = match (&self.engine.host.sandbox, master) {
+        let local: IpAddr = match (&self.jobs.engine.host.sandbox, master) {
             (Some(sandbox), _) => sandbox.address,
             (None, SocketAddr::V4(_)) => Ipv4Addr::UNSPECIFIED.into(),
             (None, SocketAddr::V6(_)) => Ipv6Addr::UNSPECIFIED.into(),
@@ -104,16 +105,18 @@ impl Minion {
         self.enrol(connection).await?;
         loop {
             let streams = connection.accept_bi().await.context("the master is gone")?;
-            tokio::spawn(jobs::answer(self.engine.clone(), connection.clone(), streams));
+            tokio::spawn(self.jobs.clone().answer(connection.clone(), streams));
         }
     }
 
     async fn enrol(&self, connection: &Connection) -> Result<()> {
-        let host = &self.engine.host;
+        let host = &self.jobs.engine.host;
         let hello = Hello {
             protocol: PROTOCOL_VERSION,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             wanted_id: self.wanted_id.clone(),
+            session: self.session,
+            kept_jobs: self.jobs.kept()?,
             token: self.token.clone(),
             instance: self.instance.clone(),
             // A broken file of facts must not lock the operator out. An apply will report it.

@@ -5,12 +5,16 @@ use std::path::{Path, PathBuf};
 
 use saltern_common::values::AbsPath;
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Host {
     /// Where the minion keeps its own files.
     pub data_dir: PathBuf,
     pub sandbox: Option<Sandbox>,
+    /// Ends the commands of the job that this copy was made for.
+    #[serde(skip)]
+    pub(crate) cancel: CancellationToken,
 }
 
 /// A node that is only a folder and a loopback address on a shared machine.
@@ -26,6 +30,17 @@ pub struct Sandbox {
 }
 
 impl Host {
+    pub fn new(data_dir: PathBuf, sandbox: Option<Sandbox>) -> Self {
+        Self { data_dir, sandbox, cancel: CancellationToken::new() }
+    }
+
+    /// Waits, unless the job is cancelled first.
+    pub(crate) fn pause(&self, time: std::time::Duration) -> anyhow::Result<()> {
+        let wait = async { tokio::time::timeout(time, self.cancel.cancelled()).await };
+        anyhow::ensure!(tokio::runtime::Handle::current().block_on(wait).is_err(), "cancelled");
+        Ok(())
+    }
+
     pub fn root(&self) -> &Path {
         self.sandbox.as_ref().map_or(Path::new("/"), |sandbox| &sandbox.root)
     }

@@ -1,6 +1,7 @@
 //! Saltern's agent. `saltern` links this too, for `apply --local` and for sandbox nodes.
 
 mod accounts;
+mod capture;
 mod cli;
 mod confine;
 mod connection;
@@ -9,6 +10,7 @@ pub mod facts;
 pub mod harness;
 mod host;
 mod identity;
+mod install;
 mod jobs;
 mod packages;
 mod process;

@@ -1,6 +1,5 @@
 //! Runs a program: as a user, confined on a sandbox node, with a deadline and bounded output.
 
-use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
@@ -10,13 +9,14 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use saltern_common::Name;
-use saltern_common::values::{AbsPath, Bytes, Env, Period};
-use saltern_common::wire::{Captured, Ran};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use saltern_common::values::{AbsPath, Env, Period};
+use saltern_common::wire::{Captured, Killed, Ran, Stream};
+use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
 use crate::Host;
 use crate::accounts::Credentials;
+use crate::capture::{Capture, Listener};
 use crate::confine::Confinement;
 
 /// How much of the end of each output stream is kept.
@@ -32,6 +32,7 @@ pub struct Process<'a> {
     timeout: Period,
     tmp_sockets: bool,
     dies_with_parent: bool,
+    cancellable: bool,
 }
 
 /// A command that ended badly. The first part is safe to show even if the command held a secret.
@@ -54,7 +55,7 @@ impl<'a> Process<'a> {
     pub fn new(host: &'a Host, argv: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         let mut argv = argv.into_iter();
         let mut command = Command::new(argv.next().as_ref().map_or(OsStr::new(""), AsRef::as_ref));
-        command.args(argv).current_dir(host.root()).process_group(0);
+        command.args(argv).current_dir(host.root()).process_group(0).env_remove("SALTERN_TOKEN");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         if host.sandbox.is_some() {
             command.env("TMPDIR", host.root().join("tmp")).env("HOME", host.root().join("root"));
@@ -66,14 +67,16 @@ impl<'a> Process<'a> {
             timeout: Period::seconds(600),
             tmp_sockets: false,
             dies_with_parent: false,
+            cancellable: true,
         }
     }
 
-    /// A system tool, whose output is read by a program.
+    /// A system tool, whose output is read by a program. A cancel lets it finish, as half of its work
+    /// could leave the machine broken.
     pub fn tool(host: &'a Host, argv: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         let mut process = Self::new(host, argv);
         process.command.env("LC_ALL", "C");
-        process
+        Self { cancellable: false, ..process }
     }
 
     /// A sandbox node has no users of its own.
@@ -149,39 +152,62 @@ impl<'a> Process<'a> {
     }
 
     pub async fn output(self) -> Result<Ran> {
-        let timeout = self.timeout.0;
+        self.converse(None, OUTPUT_LIMIT, None).await
+    }
+
+    /// Keeps the last `limit` bytes of each stream, and hands all of it to `listener` as it comes.
+    pub async fn converse(
+        mut self,
+        stdin: Option<&[u8]>,
+        limit: usize,
+        listener: Option<Listener<'_>>,
+    ) -> Result<Ran> {
+        if stdin.is_some() {
+            self.command.stdin(Stdio::piped());
+        }
+        let (timeout, cancel) =
+            (self.timeout, self.cancellable.then(|| self.host.cancel.clone()).unwrap_or_default());
         let (mut child, group) = self.spawn()?;
-        let (mut stdout, mut stderr) = (Tail::default(), Tail::default());
-        let mut timed_out = false;
+        let [mut stdout, mut stderr] = [Stream::Stdout, Stream::Stderr]
+            .map(|stream| Capture::new(stream, limit.min(OUTPUT_LIMIT), listener));
+        let mut killed = None;
         let status = {
-            let pipes = (child.stdout.take(), child.stderr.take());
-            let read = async { tokio::join!(stdout.read(pipes.0), stderr.read(pipes.1)) };
+            let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+            // A program need not read its input.
+            let feed = async { pipes.0?.write_all(stdin?).await.ok() };
+            let talk = async { tokio::join!(feed, stdout.read(pipes.1), stderr.read(pipes.2)) };
             let wait = async {
-                if tokio::time::timeout(timeout, child.wait()).await.is_err() {
-                    timed_out = true;
-                    killpg(group, Signal::SIGKILL)?;
-                }
+                killed = tokio::select! {
+                    status = child.wait() => return status,
+                    () = tokio::time::sleep(timeout.0) => Some(Killed::After(timeout)),
+                    () = cancel.cancelled() => Some(Killed::Cancelled),
+                };
+                killpg(group, Signal::SIGKILL)?;
                 child.wait().await
             };
-            tokio::pin!(read, wait);
+            tokio::pin!(talk, wait);
             tokio::select! {
-                _ = &mut read => wait.await?,
+                _ = &mut talk => wait.await?,
                 status = &mut wait => {
-                    tokio::time::timeout(DRAIN, read).await.ok();
+                    tokio::time::timeout(DRAIN, talk).await.ok();
                     status?
                 }
             }
         };
         let exit_code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
-        Ok(Ran { exit_code, timed_out, stdout: stdout.into(), stderr: stderr.into() })
+        Ok(Ran { exit_code, killed, stdout: stdout.finish(), stderr: stderr.finish() })
     }
 
-    /// Blocks until the program ends. Running out of time is an error; an exit code is not.
+    /// Blocks until the program ends. Being killed is an error; an exit code is not.
     pub fn finish(self) -> Result<Ran> {
-        let timeout = self.timeout;
         let ran = tokio::runtime::Handle::current().block_on(self.output())?;
-        ensure!(!ran.timed_out, unsuccessful(format!("timed out after {timeout}"), &ran));
-        Ok(ran)
+        match ran.killed {
+            None => Ok(ran),
+            Some(Killed::After(timeout)) => {
+                Err(unsuccessful(format!("timed out after {timeout}"), &ran).into())
+            }
+            Some(Killed::Cancelled) => Err(unsuccessful("cancelled".to_owned(), &ran).into()),
+        }
     }
 
     /// Blocks until the program ends well, and gives its standard output.
@@ -216,29 +242,4 @@ pub fn last_lines(text: &str) -> String {
     let mut lines: Vec<_> = lines.map(|line| &line[..line.floor_char_boundary(400)]).collect();
     lines.reverse();
     lines.join("\n")
-}
-
-#[derive(Default)]
-struct Tail {
-    bytes: VecDeque<u8>,
-    cut: u64,
-}
-
-impl Tail {
-    async fn read(&mut self, pipe: Option<impl AsyncRead + Unpin>) {
-        let Some(mut pipe) = pipe else { return };
-        let mut chunk = vec![0; 32 << 10];
-        while let Ok(size @ 1..) = pipe.read(&mut chunk).await {
-            let excess = (self.bytes.len() + size).saturating_sub(OUTPUT_LIMIT);
-            self.bytes.drain(..excess);
-            self.cut += excess as u64;
-            self.bytes.extend(&chunk[..size]);
-        }
-    }
-}
-
-impl From<Tail> for Captured {
-    fn from(tail: Tail) -> Self {
-        Self { bytes: Bytes(tail.bytes.into()), cut: tail.cut }
-    }
 }

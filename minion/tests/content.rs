@@ -38,9 +38,9 @@ fn content_comes_in_one_request_and_only_what_has_changed() {
         texts.iter().map(|text| (Hash::of(text), text.clone())).collect(),
         RefCell::default(),
     );
-    let engine = Engine::new(Host { data_dir: folder.path().join("data"), sandbox: None });
+    let engine = Engine::new(Host::new(folder.path().join("data"), None));
     let requests = |phase| {
-        engine.run(&catalog, phase, &source, &drop).unwrap();
+        engine.run(&catalog, phase, &source, &drop, Default::default()).unwrap();
         source.1.take()
     };
 

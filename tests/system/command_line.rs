@@ -103,7 +103,7 @@ fn every_targeted_node_gets_a_status_and_the_exit_code_tells_the_truth() {
         .json();
     assert_eq!(
         ran["nodes"]["n-01"],
-        json!({"status": "ok", "exit_code": 0, "stdout": "out\n", "stderr": "err\n"})
+        json!({"status": "ok", "exit_code": 0, "size": 8, "stdout": "out\n", "stderr": "err\n"})
     );
     assert_eq!(
         (&ran["ok"], &ran["nodes"]["n-02"]["status"], &ran["nodes"]["n-02"]["exit_code"]),
@@ -129,7 +129,7 @@ fn every_targeted_node_gets_a_status_and_the_exit_code_tells_the_truth() {
         !processes_of(&project.path("")).values().any(|command| command.contains("1001"))
     });
 
-    project.saltern(&["run", "n-02", "--", "kill $PPID"]);
+    project.saltern(&["run", "n-02", "--async", "--", "kill $PPID"]).ok();
     project.wait_for_status("n-02", "offline");
     assert_eq!(
         project.saltern(&["--json", "ping"]).exits(1).json()["nodes"]["n-02"]["status"],

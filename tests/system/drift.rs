@@ -57,7 +57,7 @@ fn a_node_that_was_offline_for_an_apply_catches_up_unless_that_failed_elsewhere(
         (project.start_minion("here", "here"), project.start_minion("away", "away"));
     ["here", "away"].iter().for_each(|id| project.wait_for_key(&format!("{id} pending")));
     project.saltern(&["key", "accept", "here,away"]).ok();
-    project.saltern(&["run", "away", "--", "kill $PPID"]);
+    project.saltern(&["run", "away", "--async", "--", "kill $PPID"]).ok();
     project.wait_for_status("away", "offline");
     drop(away);
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::rig::{Project, Running, SALTERN, run, wait_until};
+use crate::rig::{Machine, Project, Running, SALTERN, run, wait_until};
 
 #[test]
 fn a_minion_waits_as_pending_until_accepted_and_is_cut_off_by_delete() {
@@ -130,4 +130,63 @@ fn a_pools_names_are_reserved_and_its_token_is_of_no_use_elsewhere() {
         project.keys().iter().filter(|key| *key == "n-01 quarantined").count() == 2
     });
     project.saltern(&["ping", "n-01"]).exits(1).says("offline");
+}
+
+#[test]
+fn a_clone_is_reported_and_the_first_machine_stays() {
+    let project = Project::plain_master("127.0.0.1:0");
+    let _first = project.start_minion("web", "first");
+    project.wait_for_key("web pending");
+    project.saltern(&["key", "accept", "web"]).ok();
+    project.write("copy/minion.key", project.read("first/minion.key"));
+    let _copy = project.start_minion("web", "copy");
+    wait_until("the copy is told", || project.read("copy.log").contains("another machine"));
+    assert_eq!(project.json(&["status"])["nodes"]["web"]["clone"], "127.0.0.1");
+    project.saltern(&["ping", "web"]).ok();
+    assert_eq!(project.read("first.log").matches("connected to").count(), 1);
+}
+
+#[test]
+fn a_token_lets_in_what_it_names_and_its_labels_are_targets() {
+    let mut project = Project::plain_master("127.0.0.1:0");
+    let made = project.json(&["token", "create", "--id", "web-*", "--label", "rack=a"]);
+    project.environment.push(("SALTERN_TOKEN", made["token"].as_str().unwrap().to_owned()));
+    let mut minions = Vec::new();
+    for (id, state) in [("db", "pending"), ("web-1", "accepted"), ("web-2", "pending")] {
+        minions.push(project.start_minion(id, id));
+        project.wait_for_key(&format!("{id} {state}"));
+    }
+    project.saltern(&["key", "accept", "db,web-2"]).ok();
+    project.saltern(&["label", "db", "rack=a", "tier=data"]).ok();
+    let nodes = |target| project.saltern(&["nodes", target]).ok().stdout;
+    assert_eq!(nodes("labels.rack=a"), "db\nweb-1\n");
+    assert_eq!(nodes("labels.rack=a and not labels.tier=data"), "web-1\n");
+    project.saltern(&["label", "db", "--remove", "tier"]).ok();
+    project.saltern(&["nodes", "labels.tier=data"]).exits(1);
+}
+
+#[test]
+#[ignore = "needs root and podman"]
+fn a_tokens_line_enrols_a_server_which_then_outlasts_a_reboot_and_a_wrong_name() {
+    let machine = Machine::boot(&["--restart=always"]);
+    let project = Project::plain_master(&format!("{}:0", machine.gateway()));
+    let master = project.master()["address"].as_str().unwrap().to_owned();
+    let line = project.saltern(&["token", "create", "--id", "web"]).ok().stdout;
+    machine.sh(&line);
+    project.wait_for_status("web", "enrolled");
+    assert_eq!(machine.sh("stat -c %a /etc/saltern/minion.toml").trim(), "600");
+    project.saltern(&["run", "web", "--user", "nobody", "--", "id -un"]).ok().says("nobody");
+
+    machine.sh("touch /run/before");
+    project.saltern(&["reboot", "web"]).ok();
+    project.saltern(&["run", "web", "--", "test ! -e /run/before"]).ok();
+
+    let (address, port) = master.split_once(':').unwrap();
+    machine.sh(&format!(
+        "echo '127.0.0.1 boss' >>/etc/hosts; sed -i 's/{master}/boss:{port}/' /etc/saltern/minion.toml; systemctl restart saltern-minion"
+    ));
+    let log = || machine.sh("journalctl -u saltern-minion");
+    wait_until("it has tried the old address", || log().contains("cannot connect to 127.0.0.1"));
+    machine.sh(&format!("echo '{address} boss' >/etc/hosts"));
+    wait_until("it is back", || project.saltern(&["ping", "web"]).code == Some(0));
 }

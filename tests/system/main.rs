@@ -6,9 +6,12 @@ mod command_line;
 mod drift;
 #[cfg(feature = "ec2")]
 mod ec2;
+mod faults;
 mod files;
+mod jobs;
 mod keys;
 mod presto;
+mod protocol;
 mod reactions;
 mod resources;
 mod rig;

@@ -31,6 +31,9 @@ pub struct File {
     /// A file whose state sets no mode is made executable.
     #[serde(default, skip_serializing_if = "is_default")]
     pub executable: bool,
+    /// The mode for a file that is not there yet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub first_mode: Option<Mode>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub create_only: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -144,4 +147,21 @@ pub struct Git {
     /// Remove the clone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub absent: bool,
+}
+
+impl File {
+    pub fn new(path: AbsPath, content: Option<Content>) -> Self {
+        let (access, executable, first_mode, create_only, validate, absent) = Default::default();
+        Self {
+            path,
+            content,
+            backups: super::DEFAULT_BACKUPS,
+            access,
+            executable,
+            first_mode,
+            create_only,
+            validate,
+            absent,
+        }
+    }
 }

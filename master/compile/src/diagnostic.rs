@@ -163,6 +163,12 @@ impl Diagnostics {
         self.0.iter()
     }
 
+    /// Makes errors of these warnings.
+    pub fn harden(&mut self, which: impl Fn(&Diagnostic) -> bool) {
+        self.0.iter_mut().filter(|it| which(it)).for_each(|it| it.severity = Severity::Error);
+        self.0.sort();
+    }
+
     pub fn has_errors(&self) -> bool {
         self.iter().any(|diagnostic| diagnostic.severity == Severity::Error)
     }

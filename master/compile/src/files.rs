@@ -27,7 +27,7 @@ impl Stored {
         Self { content: Content::of(bytes), blob: Blob::Memory(bytes.into()), executable: false }
     }
 
-    fn read(path: &Path) -> io::Result<Self> {
+    pub fn read(path: &Path) -> io::Result<Self> {
         let metadata = path.metadata()?;
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
@@ -185,7 +185,8 @@ impl Files for Loose {
     }
 }
 
-fn walk(folder: &Path) -> io::Result<Vec<String>> {
+/// The files below a folder, relative to it and sorted.
+pub fn walk(folder: &Path) -> io::Result<Vec<String>> {
     let mut names = Vec::new();
     if !folder.is_dir() {
         return Ok(names);

@@ -79,15 +79,7 @@ impl Member {
                 "roles",
                 self.roles.iter().map(|role| role.as_str().into()).collect::<Vec<_>>().into(),
             ),
-            // A pool's node is launched with no labels; any other may have them by the time it joins.
-            (
-                "labels",
-                if self.pool.is_some() || self.address.is_some() {
-                    labels
-                } else {
-                    Data::Opaque.into()
-                },
-            ),
+            ("labels", if self.address.is_some() { labels } else { Data::Opaque.into() }),
         ])
     }
 }

@@ -3,16 +3,17 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use saltern_common::NodeId;
-use saltern_common::values::Period;
+use saltern_common::values::{AbsPath, EnvName, Period};
+use saltern_common::{Name, NodeId};
 use saltern_compile::cluster::ShortName;
 use saltern_compile::target::Target;
 
 use super::edit::Assignment;
+use crate::control::BatchSize;
 
 const TARGETS: &str = "\
 A target is a glob on IDs, a comma list, or PATH=GLOB (pool=worker, role=presto.*,
-facts.os.family=debian), joined by `and`, `or`, `not` and brackets.";
+labels.env=prod, facts.os.family=debian), joined by `and`, `or`, `not` and brackets.";
 
 /// Makes machines, configures them, and keeps them that way.
 #[derive(Parser)]
@@ -78,7 +79,9 @@ pub enum Command {
     /// List the nodes, with their health and drift
     #[command(after_help = "Example:\n  saltern status --refresh")]
     Status {
-        /// Look at every node now, and change nothing
+        #[arg(default_value = "*")]
+        target: Target,
+        /// Look at the nodes now, and change nothing
         #[arg(long)]
         refresh: bool,
     },
@@ -98,16 +101,59 @@ pub enum Command {
         timeout: Period,
     },
     /// Run a command on nodes
-    #[command(after_help = format!("{TARGETS}\n\nExample:\n  saltern run pool=worker -- 'df -h | tail -1'"))]
-    Run {
+    #[command(after_help = format!("{TARGETS}\n\nExamples:\n  saltern run pool=worker -- 'df -h | tail -1'\n  saltern run '*' --batch 10% --max-failures 1 --script upgrade.sh"))]
+    Run(Run),
+    /// Copy files to nodes, or a file from each of them
+    #[command(after_help = format!("{TARGETS}\n\nExamples:\n  saltern copy app.jar 'pool=worker:/opt/app/'\n  saltern copy 'web-*:/var/log/syslog' logs"))]
+    Copy {
+        /// A file or folder here, or TARGET:/PATH
+        source: String,
+        /// TARGET:/PATH, or a folder here that gets NODE/NAME
+        destination: String,
+        #[command(flatten)]
+        pace: Pace,
+    },
+    /// Reboot nodes, and wait for them to return
+    #[command(after_help = format!("{TARGETS}\n\nExample:\n  saltern reboot pool=worker --batch 1"))]
+    Reboot {
         target: Target,
-        /// Kill the command, and all that it started, after this long
+        /// How long a node may take to return
         #[arg(long, default_value = "10m", value_name = "TIME")]
         timeout: Period,
-        /// One argument goes to the shell; several are run as they are
-        #[arg(last = true, required = true)]
-        command: Vec<String>,
+        /// Do not ask, though several nodes match
+        #[arg(long, short)]
+        yes: bool,
+        #[command(flatten)]
+        pace: Pace,
     },
+    /// List the nodes that a target matches
+    #[command(after_help = format!("{TARGETS}\n\nExample:\n  saltern nodes 'labels.env=prod and not role=db'"))]
+    Nodes {
+        #[arg(default_value = "*")]
+        target: Target,
+    },
+    /// Set or remove labels, which targets and assignments can name
+    #[command(after_help = format!("{TARGETS}\n\nExample:\n  saltern label 'web-*' env=prod --remove canary"))]
+    Label {
+        target: Target,
+        #[arg(value_name = "KEY=VALUE", value_parser = label)]
+        set: Vec<(String, String)>,
+        /// A label to take off
+        #[arg(long, value_name = "KEY")]
+        remove: Vec<String>,
+    },
+    /// See what ran, follow it, or cancel it
+    #[command(subcommand, after_help = "Example:\n  saltern job list --node web-01")]
+    Job(JobCommand),
+    /// Follow joins, losses, key requests and results; with --json, one to a line
+    #[command(after_help = "Example:\n  saltern events --json")]
+    Events,
+    /// Let existing machines join with one line
+    #[command(
+        subcommand,
+        after_help = "Example:\n  saltern token create --uses 5 --id 'web-*' --label env=prod"
+    )]
+    Token(TokenCommand),
     /// Show what nodes say about themselves
     #[command(after_help = format!("{TARGETS}\n\nExample:\n  saltern facts '*' os.version"))]
     Facts {
@@ -251,4 +297,128 @@ pub enum SecretCommand {
     },
     /// Print this copy's public key, making the key if there is none
     Recipient,
+}
+
+#[derive(Args)]
+pub struct Run {
+    pub target: Target,
+    /// Kill the command, and all that it started, after this long
+    #[arg(long, default_value = "10m", value_name = "TIME")]
+    pub timeout: Period,
+    /// Run as this user
+    #[arg(long)]
+    pub user: Option<Name>,
+    /// Run in this folder [default: /]
+    #[arg(long, value_name = "DIR")]
+    pub cwd: Option<AbsPath>,
+    /// Set an environment variable; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    pub env: Vec<(EnvName, String)>,
+    /// Give each node a copy of standard input
+    #[arg(long)]
+    pub stdin: bool,
+    /// Run this local file, with what follows `--` as its arguments
+    #[arg(long, value_name = "FILE")]
+    pub script: Option<PathBuf>,
+    #[command(flatten)]
+    pub pace: Pace,
+    #[command(flatten)]
+    pub view: View,
+    /// One argument goes to the shell; several are run as they are
+    #[arg(last = true, required_unless_present = "script")]
+    pub command: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Pace {
+    /// Have at most this many nodes at work at once
+    #[arg(long, value_name = "N|P%")]
+    pub batch: Option<BatchSize>,
+    /// Start no more nodes once this many have failed
+    #[arg(long, value_name = "N", requires = "batch")]
+    pub max_failures: Option<usize>,
+    /// Print the job's ID, and do not wait for it
+    #[arg(long = "async")]
+    pub detach: bool,
+}
+
+#[derive(Args, Clone, Copy, Default)]
+pub struct View {
+    /// Print each line as it comes, with its node, and do not fold
+    #[arg(long)]
+    pub live: bool,
+    /// Print a line of JSON for each node as it finishes, then one for the job
+    #[arg(long, conflicts_with = "json")]
+    pub jsonl: bool,
+}
+
+#[derive(Subcommand)]
+pub enum JobCommand {
+    /// List who ran what and when, newest first
+    List {
+        /// Only the jobs of this node
+        #[arg(long, value_name = "ID")]
+        node: Option<NodeId>,
+        /// How many to list
+        #[arg(long, default_value_t = 20, value_name = "N")]
+        limit: u32,
+    },
+    /// Show a job's results so far
+    Show {
+        /// Its ID, or the start or end of that
+        job: String,
+    },
+    /// Follow a job to its end
+    Attach {
+        /// Its ID, or the start or end of that
+        job: String,
+        #[command(flatten)]
+        view: View,
+    },
+    /// Kill a job's commands, and start no more of its nodes
+    Cancel {
+        /// Its ID, or the start or end of that
+        job: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum TokenCommand {
+    /// Print the line that installs and enrols a minion
+    Create {
+        /// How long it holds
+        #[arg(long, default_value = "1h", value_name = "TIME")]
+        expires: Period,
+        /// How many machines it lets in
+        #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        uses: u32,
+        /// The IDs that they may have
+        #[arg(long, default_value = "*", value_name = "GLOB")]
+        id: String,
+        /// A label that they get; may be repeated
+        #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+        labels: Vec<(String, String)>,
+        /// Their processor
+        #[arg(long, default_value = std::env::consts::ARCH, value_parser = ["x86_64", "aarch64"])]
+        arch: String,
+    },
+    /// List the tokens that still hold
+    List,
+    /// End a token, by its name in the list
+    Revoke { name: String },
+}
+
+fn variable(text: &str) -> Result<(EnvName, String), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.parse()?, value.to_owned()))
+}
+
+/// Only what a target can name.
+fn label(text: &str) -> Result<(String, String), String> {
+    use saltern_common::names::word;
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((
+        word(key.trim(), "label", "-", 63)?.into(),
+        word(value.trim(), "value for a label", "-.:/@+", 200)?.into(),
+    ))
 }

@@ -1,22 +1,27 @@
 //! The way to the master.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use saltern_common::{Hash, frame};
-use saltern_compile::files::Snapshot;
+use saltern_compile::files::{Snapshot, Stored};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncWriteExt, BufStream};
 use tokio::net::UnixStream;
 
+use super::show;
 use super::workspace::Workspace;
-use crate::control::{self, Event, Request, Response, Revision, RevisionFile};
+use crate::control::{self, Event, Request, Response, Revision, RevisionFile, Stage};
 use crate::daemon::Master;
 
 /// For a master that is starting or stopping, or another command that stands in for one.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the master stopped before it answered")]
+struct MasterGone;
 
 pub struct Client<'a> {
     workspace: &'a Workspace,
@@ -86,23 +91,63 @@ impl<'a> Client<'a> {
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        self.exchange(request, None, &mut |event| super::show::note_only(&event)).await
+        self.exchange(request, &[], &mut |event| show::note_only(&event)).await
     }
 
+    /// For work that goes on if this command is interrupted, which it then says.
     pub async fn follow<T: DeserializeOwned>(
         &self,
         request: Request,
         mut on_event: impl FnMut(Event),
     ) -> Result<T> {
-        let exchange = self.exchange(request, None, &mut on_event);
-        tokio::select! {
-            answer = exchange => answer,
-            // With a stand-in, the work ends with this process, and the journal sees to the rest.
-            _ = tokio::signal::ctrl_c() => match self.stand_in {
-                Some(_) => bail!("interrupted; run the command again to finish"),
-                None => bail!("interrupted; the master goes on with the work, and `saltern status` shows how far it is"),
+        let (mut job, mut unfinished) = (None, BTreeSet::new());
+        let mut note = |event: Event| {
+            match &event {
+                Event::Began { job: id, nodes } => {
+                    (job, unfinished) = (Some(id.clone()), nodes.iter().cloned().collect())
+                }
+                Event::Result { node, .. }
+                | Event::Stage {
+                    node,
+                    stage: Stage::Healthy | Stage::Failed | Stage::Offline | Stage::Skipped,
+                    ..
+                } => drop(unfinished.remove(node)),
+                _ => {}
+            }
+            on_event(event);
+        };
+        let error = tokio::select! {
+            // First, so that the signal is caught from before anything begins.
+            biased;
+            _ = tokio::signal::ctrl_c() => anyhow!("interrupted"),
+            answer = self.exchange(request, &[], &mut note) => match answer {
+                Err(error) if error.is::<MasterGone>() => error,
+                answer => return answer,
             },
+        };
+        let names: Vec<_> = unfinished.iter().map(|node| node.as_str()).collect();
+        match job.filter(|_| !names.is_empty()) {
+            Some(job) => bail!(
+                "{error}; the job is not over on {}\n  to follow it:  saltern job attach {job}\n  to end it:     saltern job cancel {job}",
+                show::fold_names(&names)
+            ),
+            None if self.stand_in.is_some() || error.is::<MasterGone>() => {
+                bail!("{error}; run the command again to finish")
+            }
+            None => bail!(
+                "{error}; the master goes on with the work, and `saltern status` shows how far it is"
+            ),
         }
+    }
+
+    /// Gives the master those of the files that it lacks.
+    pub async fn offer(&self, files: &[Stored]) -> Result<()> {
+        self.exchange(
+            Request::Offer(files.iter().map(|file| file.content).collect()),
+            &Vec::from_iter(files),
+            &mut drop,
+        )
+        .await
     }
 
     /// Makes the project's files a revision of the master's.
@@ -111,13 +156,14 @@ impl<'a> Client<'a> {
             (path.clone(), RevisionFile { content: file.content, executable: file.executable })
         });
         let revision = Revision { stack: self.workspace.stack.clone(), files: files.collect() };
-        self.exchange(Request::Upload(revision), Some(snapshot), &mut drop).await
+        self.exchange(Request::Upload(revision), &Vec::from_iter(snapshot.0.values()), &mut drop)
+            .await
     }
 
     async fn exchange<T: DeserializeOwned>(
         &self,
         request: Request,
-        snapshot: Option<&Snapshot>,
+        files: &[&Stored],
         on_event: &mut dyn FnMut(Event),
     ) -> Result<T> {
         let mut stream = BufStream::with_capacity(64 << 10, 64 << 10, self.connect()?);
@@ -130,11 +176,8 @@ impl<'a> Client<'a> {
                 Ok(Response::Done(answer)) => return Ok(answer),
                 Ok(Response::Failed(failure)) => return Err(failure.into_error()),
                 Ok(Response::Send(hashes)) => {
-                    let files: HashMap<_, _> = snapshot
-                        .iter()
-                        .flat_map(|it| it.0.values())
-                        .map(|file| (file.content.hash, file))
-                        .collect();
+                    let files: HashMap<_, _> =
+                        files.iter().map(|file| (file.content.hash, file)).collect();
                     for file in hashes.iter().filter_map(|hash| files.get(hash)) {
                         if file
                             .blob
@@ -147,10 +190,7 @@ impl<'a> Client<'a> {
                         }
                     }
                 }
-                Err(frame::Error::Lost(_)) => bail!(
-                    "the master stopped before it answered; see {}",
-                    self.workspace.data_dir.join("master.log").display()
-                ),
+                Err(frame::Error::Lost(_)) => bail!(MasterGone),
                 Err(error) => bail!(
                     "{error}; if Saltern was upgraded, run `saltern master stop` and start it again"
                 ),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use saltern_common::NodeId;
+use saltern_compile::target::Target;
 use saltern_compile::{Variable, nearest, schema};
 use serde_json::{Value as Json, json};
 
@@ -28,10 +29,32 @@ pub fn check(workspace: &Workspace, printer: Printer) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-pub async fn status(workspace: &Workspace, refresh: bool, printer: Printer) -> Result<Exit> {
+pub async fn nodes(workspace: &Workspace, target: Target, printer: Printer) -> Result<Exit> {
+    let StatusReport { nodes, .. } = Client::of_any(workspace)
+        .await?
+        .ask(Request::Status { target: target.clone(), refresh: false })
+        .await?;
+    if nodes.is_empty() {
+        show::no_match(&target);
+    }
+    printer.answer(&json!({"nodes": nodes}), |_| {
+        nodes.keys().map(|node| format!("{node}\n")).collect()
+    });
+    Ok(Exit::of(!nodes.is_empty()))
+}
+
+pub async fn status(
+    workspace: &Workspace,
+    target: Target,
+    refresh: bool,
+    printer: Printer,
+) -> Result<Exit> {
     let client =
         if refresh { Client::of_running(workspace) } else { Client::of_any(workspace).await? };
-    printer.answer(&client.ask::<StatusReport>(Request::Status { refresh }).await?, show::status);
+    printer.answer(
+        &client.ask::<StatusReport>(Request::Status { target, refresh }).await?,
+        show::status,
+    );
     Ok(Exit::Success)
 }
 

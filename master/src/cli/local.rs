@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use saltern_common::content::{self, Blob};
-use saltern_common::wire::{self, Phase};
+use saltern_common::wire::Phase;
 use saltern_common::{Hash, JobId, NodeId};
 use saltern_compile::{Compiled, Origin, Project};
 use saltern_minion::harness::{Engine, Source, Spool};
 use saltern_minion::{Host, facts};
+use tokio_util::sync::CancellationToken;
 
 use super::Exit;
 use super::arguments::Apply;
 use super::show::{self, Printer, Progress};
-use crate::control::{Event, JobReport, Stage};
+use crate::control::{Event, JobReport, NodeResult, Stage};
 
 struct AtHand(HashMap<Hash, Origin>);
 
@@ -45,7 +46,7 @@ pub async fn apply(folder: &Path, arguments: Apply, printer: Printer) -> Result<
     let file = folder.join(arguments.local.as_ref().context("no file was named")?);
     let data_dir =
         std::path::absolute(arguments.data_dir.clone().map_or_else(default_data_dir, Ok)?)?;
-    let host = Host { data_dir, sandbox: None };
+    let host = Host::new(data_dir, None);
     let settings: Vec<_> = arguments.var.iter().map(|it| (it.keys.clone(), it.as_json())).collect();
     let (Compiled { catalog, contents }, warnings) =
         Project::compile_local(&file, &facts::gather(&host)?, &settings)?;
@@ -54,30 +55,25 @@ pub async fn apply(folder: &Path, arguments: Apply, printer: Printer) -> Result<
     let node: NodeId = "local".parse().map_err(anyhow::Error::msg)?;
     let (phase, id) =
         (if arguments.dry_run { Phase::Preview } else { Phase::Commit }, node.clone());
+    let cancel = CancellationToken::new();
+    let interrupt = cancel.clone();
+    // Commands are in groups of their own, where Ctrl-C would not reach them.
+    let mut interrupts = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
+    tokio::spawn(async move { interrupts.recv().await.map(|()| interrupt.cancel()) });
     let run = move || {
         let progress = std::cell::RefCell::new(Progress::new(true));
-        let working = |detail| Event::Stage {
-            node: id.clone(),
-            stage: Stage::Configuring,
-            detail: Some(detail),
+        let show = |event| {
+            let event = Event::of_progress(&id, Stage::Configuring, event)
+                .filter(|_| phase == Phase::Commit);
+            event.into_iter().for_each(|event| progress.borrow_mut().show(event));
         };
         let reports =
-            Engine::new(host).run(&catalog, phase, &AtHand(contents), &|event| match event {
-                _ if phase == Phase::Preview => {}
-                wire::Progress::Queued => {
-                    progress.borrow_mut().show(working("queued behind another apply".to_owned()))
-                }
-                wire::Progress::Working(what) => progress.borrow_mut().show(working(what)),
-                wire::Progress::Resource(report) => {
-                    progress.borrow_mut().show(Event::Resource { node: id.clone(), report })
-                }
-            });
-        progress.into_inner().finish();
-        reports
+            Engine::new(host).run(&catalog, phase, &AtHand(contents), &show, cancel.clone())?;
+        anyhow::Ok(NodeResult::applied(reports, cancel.is_cancelled()))
     };
-    let reports = tokio::task::spawn_blocking(run).await??;
+    let result = tokio::task::spawn_blocking(run).await??;
     Ok(super::apply::conclude(
-        &JobReport::new(JobId::generate(), [(node, reports.into())].into()),
+        &JobReport::new(JobId::generate(), [(node, result)].into()),
         &arguments,
         printer,
     ))

@@ -59,7 +59,7 @@ pub async fn ensure_running(workspace: &Workspace, listen: Listen) -> Result<boo
     let was_running = Client::is_running(workspace)?;
     if was_running {
         let info: Info = Client::of_running(workspace).ask(Request::Info).await?;
-        if info.listen == Some(listen) && info.version == control::VERSION {
+        if info.listen == listen && info.version == control::VERSION {
             return Ok(false);
         }
         ensure!(info.background, Usage("the running master is of another version, or listens otherwise than the project now says; restart it".to_owned()));

@@ -5,15 +5,18 @@ mod apply;
 mod arguments;
 mod client;
 mod cluster;
+mod copy;
 mod edit;
 mod init;
 mod inspect;
+mod jobs;
 mod keys;
 mod local;
 mod master;
 mod secrets;
 mod set;
 mod show;
+mod tokens;
 mod workspace;
 
 use std::process::ExitCode;
@@ -80,15 +83,28 @@ async fn run(
             cluster::up(&workspace()?, yes, allow_destroy, printer).await
         }
         Command::Down { yes } => cluster::down(&workspace()?, yes, printer).await,
-        Command::Status { refresh } => inspect::status(&workspace()?, refresh, printer).await,
+        Command::Status { target, refresh } => {
+            inspect::status(&workspace()?, target, refresh, printer).await
+        }
+        Command::Nodes { target } => inspect::nodes(&workspace()?, target, printer).await,
         Command::Output { name } => inspect::output(&workspace()?, name, printer).await,
         Command::Vars { node } => inspect::variables(&workspace()?, node, printer).await,
         Command::Render { node } => inspect::render(&workspace()?, node, printer).await,
         Command::Ping { target, timeout } => {
             adhoc::ping(&workspace()?, target, timeout, printer).await
         }
-        Command::Run { target, timeout, command } => {
-            adhoc::run(&workspace()?, target, timeout, command, printer).await
+        Command::Run(arguments) => adhoc::run(&workspace()?, arguments, printer).await,
+        Command::Reboot { target, timeout, yes, pace } => {
+            adhoc::reboot(&workspace()?, target, timeout, yes, pace, printer).await
+        }
+        Command::Copy { source, destination, pace } => {
+            copy::copy(&workspace()?, &source, &destination, pace, printer).await
+        }
+        Command::Job(command) => jobs::job(&workspace()?, command, printer).await,
+        Command::Events => jobs::events(&workspace()?, printer).await,
+        Command::Token(command) => tokens::token(&workspace()?, command, printer).await,
+        Command::Label { target, set, remove } => {
+            tokens::label(&workspace()?, target, set.into_iter().collect(), remove, printer).await
         }
         Command::Facts { target, path } => adhoc::facts(&workspace()?, target, path, printer).await,
         Command::Key(command) => keys::key(&workspace()?, command, printer).await,

@@ -45,6 +45,8 @@ pub fn set(workspace: &Workspace, settings: &[Assignment], printer: Printer) -> 
         .iter()
         .filter(|problem| !before.contains(&problem.message))
         .for_each(|problem| new.push(problem.clone()));
+    // A variable that nothing reads, and that is a letter away from one that is read, is a slip.
+    new.harden(|problem| problem.help.is_some());
     if new.has_errors() && (loaded_before || !loads) {
         show::say(&format!("{name} is unchanged, since it would not be valid:"));
         return Err(new.into());

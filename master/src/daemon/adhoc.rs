@@ -1,29 +1,32 @@
-//! `ping`, `run` and `facts`: one request to each node that a target matches.
+//! What has no effect on nodes: choosing them, `ping`, `facts`, and `copy` from them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use saltern_common::facts::Facts;
-use saltern_common::values::{Bytes, Period};
-use saltern_common::wire::{Captured, Ran, Reply, Request, Run, Task};
+use saltern_common::values::{AbsPath, Period};
+use saltern_common::wire::{Progress, Reply, Request};
 use saltern_common::{JobId, NodeId};
 use saltern_compile::Fleet;
 use saltern_compile::target::Target;
+use tokio::sync::Semaphore;
 
 use super::Master;
+use super::jobs::NewJob;
 use super::links::{Link, NoAnswer};
 use super::operator::Caller;
-use crate::control::{Gathered, JobReport, NodeResult, Output, Status};
+use crate::control::{
+    Copied, Event, Gathered, JobKind, JobReport, NodeResult, Output, Status, Usage,
+};
 
 /// After the master starts, minions take this long to notice and come back.
 const RETURN_TIME: Duration = Duration::from_secs(7);
 const FACTS_TIMEOUT: Duration = Duration::from_secs(30);
-/// The minion enforces a command's time limit; this is for its answer to arrive.
-const GRACE: Duration = Duration::from_secs(30);
-/// How much of each stream a job's record keeps.
-const RECORDED_OUTPUT: usize = 64 << 10;
+/// How many nodes send their file at once, and how long one may send nothing.
+const READERS: usize = 16;
+const STALL: Duration = Duration::from_secs(60);
 
 /// The nodes that match, and the IDs that the target spells out and that no node has.
 pub struct Selection {
@@ -32,25 +35,22 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// A slip in one name of a list must not pass for success.
-    pub fn report<T: Default>(
-        self,
-        job: JobId,
-        mut results: BTreeMap<NodeId, NodeResult<T>>,
-    ) -> JobReport<T> {
-        if !results.is_empty() {
-            results.extend(
-                self.unknown.into_iter().map(|id| {
-                    (id, NodeResult::bare(Status::Offline, "no accepted node has this ID"))
-                }),
-            );
-        }
-        JobReport::new(job, results)
+    /// With the unknown IDs, so that a slip in one name of a list cannot pass for success.
+    pub fn all(&self) -> Vec<NodeId> {
+        let unknown: std::collections::BTreeSet<_> =
+            self.unknown.iter().filter(|_| !self.nodes.is_empty()).collect();
+        self.nodes.iter().chain(unknown).cloned().collect()
+    }
+
+    pub fn ensure_all_known(&self) -> Result<()> {
+        self.unknown
+            .first()
+            .map_or(Ok(()), |id| Err(Usage(format!("there is no node {id}")).into()))
     }
 }
 
 impl Master {
-    pub(super) async fn select(&self, target: &Target, fleet: &Fleet) -> Result<Selection> {
+    pub(super) fn matching(&self, target: &Target, fleet: &Fleet) -> Result<Vec<NodeId>> {
         let mut nodes = Vec::new();
         let reads_facts = target.reads_facts();
         for member in fleet.members() {
@@ -61,6 +61,11 @@ impl Master {
             };
             nodes.extend(target.matches(member, facts.as_ref()).then(|| member.id.clone()));
         }
+        Ok(nodes)
+    }
+
+    pub(super) async fn select(&self, target: &Target, fleet: &Fleet) -> Result<Selection> {
+        let nodes = self.matching(target, fleet)?;
         self.let_return(&nodes).await;
         let unknown = target
             .named()
@@ -74,49 +79,56 @@ impl Master {
     pub(super) async fn let_return(&self, nodes: &[NodeId]) {
         if let Some(listening) = self.listening.get().filter(|it| it.since.elapsed() < RETURN_TIME)
         {
-            let was_here = |node: &&NodeId| {
-                self.store
-                    .accepted_key(node)
-                    .is_ok_and(|key| key.is_some_and(|key| key.first_seen <= listening.started))
-            };
+            let on_their_way = nodes.iter().filter(|node| self.links.is_expected(node));
             self.links
-                .wait_for(
-                    nodes.iter().filter(was_here).collect(),
-                    (listening.since + RETURN_TIME).into(),
-                )
+                .wait_for(on_their_way.collect(), (listening.since + RETURN_TIME).into())
                 .await;
         }
     }
 
+    pub(super) fn why_unreachable(&self, node: &NodeId) -> NoAnswer {
+        match self.store.accepted_key(node) {
+            Ok(None) => NoAnswer(Status::Offline, "no accepted key has this ID".to_owned()),
+            _ => NoAnswer::offline(),
+        }
+    }
+
+    pub(super) fn reach(&self, node: &NodeId) -> Result<Arc<Link>, NoAnswer> {
+        self.links.get(node).ok_or_else(|| self.why_unreachable(node))
+    }
+
     async fn on_each<T, F>(
         self: &Arc<Self>,
-        target: &Target,
-        job: JobId,
+        nodes: Vec<NodeId>,
         ask: impl Fn(Arc<Link>) -> F,
-    ) -> Result<JobReport<T>>
+    ) -> Result<BTreeMap<NodeId, NodeResult<T>>>
     where
         T: Default + Send + 'static,
-        F: Future<Output = Result<NodeResult<T>, NoAnswer>> + Send + 'static,
+        F: Future<Output = Result<T, NoAnswer>> + Send + 'static,
     {
-        let selection =
-            self.select(target, &self.fleet(self.latest_revision()?.as_deref())?).await?;
-        let asked: Vec<_> = selection
-            .nodes
-            .iter()
-            .map(|node| self.links.reach(node).map(|link| tokio::spawn(ask(link))))
-            .collect();
+        let asked: Vec<_> =
+            nodes.iter().map(|node| self.reach(node).map(|link| tokio::spawn(ask(link)))).collect();
         let mut results = BTreeMap::new();
-        for (node, asked) in selection.nodes.iter().zip(asked) {
+        for (node, asked) in nodes.into_iter().zip(asked) {
             let answer = match asked {
                 Ok(task) => task.await?,
                 Err(offline) => Err(offline),
             };
-            results.insert(node.clone(), answer.unwrap_or_else(NodeResult::from));
+            // With no job on the node, there is nothing to learn later.
+            let result = answer.map_or_else(
+                |NoAnswer(status, why)| NodeResult::bare(status, why),
+                |details| NodeResult { details, ..NodeResult::default() },
+            );
+            results.insert(node, result);
         }
-        Ok(selection.report(job, results))
+        Ok(results)
     }
 
-    /// A ping has no effect, so it is not recorded.
+    async fn targeted(&self, target: &Target) -> Result<Vec<NodeId>> {
+        Ok(self.select(target, &self.fleet(self.latest_revision()?.as_deref())?).await?.all())
+    }
+
+    /// A ping is not recorded.
     pub(super) async fn ping(
         self: &Arc<Self>,
         target: &Target,
@@ -124,135 +136,103 @@ impl Master {
     ) -> Result<JobReport<Output>> {
         let ping = |link: Arc<Link>| async move {
             match link.request(&Request::Ping, timeout.0, drop).await? {
-                Reply::Pong => Ok(NodeResult {
-                    details: Output { exit_code: Some(0), ..Output::default() },
-                    ..NodeResult::default()
-                }),
-                _ => Err(NoAnswer::unexpected()),
+                Reply::Done => Ok(Output { exit_code: Some(0), ..Output::default() }),
+                other => Err(other.into()),
             }
         };
-        self.on_each(target, JobId::generate(), ping).await
+        Ok(JobReport::new(
+            JobId::generate(),
+            self.on_each(self.targeted(target).await?, ping).await?,
+        ))
     }
 
     pub(super) async fn facts(self: &Arc<Self>, target: &Target) -> Result<JobReport<Gathered>> {
         let gather = |link: Arc<Link>| {
             let master = self.clone();
-            async move {
-                Ok(NodeResult {
-                    details: Gathered { facts: Some(master.fresh_facts(&link).await?) },
-                    ..NodeResult::default()
-                })
-            }
+            async move { Ok(Gathered { facts: Some(master.fresh_facts(&link).await?) }) }
         };
-        self.on_each(target, JobId::generate(), gather).await
+        Ok(JobReport::new(
+            JobId::generate(),
+            self.on_each(self.targeted(target).await?, gather).await?,
+        ))
     }
 
     pub(super) async fn fresh_facts(&self, link: &Link) -> Result<Facts, NoAnswer> {
-        let Reply::Facts(facts) = link.request(&Request::Facts, FACTS_TIMEOUT, drop).await? else {
-            return Err(NoAnswer::unexpected());
+        let facts = match link.request(&Request::Facts, FACTS_TIMEOUT, drop).await? {
+            Reply::Facts(facts) => *facts,
+            other => return Err(other.into()),
         };
-        if serde_json::to_vec(&facts)
-            .map_or(true, |json| json.len() > saltern_common::frame::HELLO_LIMIT)
-        {
-            return Err(NoAnswer(
-                Status::Failed,
-                "its facts are over the limit on size".to_owned(),
-            ));
-        }
-        self.store.saw(&link.node, link.connection.remote_address().ip().to_canonical(), &facts)?;
-        Ok(*facts)
+        let keep = || {
+            ensure!(
+                serde_json::to_vec(&facts)?.len() <= saltern_common::frame::HELLO_LIMIT,
+                "its facts are over the limit on size"
+            );
+            self.store.saw(&link.node, link.connection.remote_address().ip().to_canonical(), &facts)
+        };
+        keep()?;
+        Ok(facts)
     }
 
-    pub(super) async fn run(
+    /// The files pass through to the command line, at its pace, and are not kept here.
+    pub(super) async fn copy_from(
         self: &Arc<Self>,
         target: &Target,
-        run: Run,
+        path: &AbsPath,
         caller: &Caller,
-    ) -> Result<JobReport<Output>> {
-        let revision = self.latest_revision()?;
-        let recorded = |text: &str| {
-            let mut text = text.to_owned();
-            revision.iter().for_each(|revision| revision.scrubber.scrub(&mut text));
-            text.split_off(text.ceil_char_boundary(text.len().saturating_sub(RECORDED_OUTPUT)))
-        };
-        let job = JobId::generate();
-        self.store.add_job(
-            &job,
-            &caller.name,
-            &recorded(&format!("run {target} -- {}", run.command)),
-        )?;
-        let timeout = run.timeout;
-        let request = Arc::new(Request::Job { id: job.clone(), task: Task::Run(run) });
-        let run = |link: Arc<Link>| {
-            let request = request.clone();
-            async move {
-                match link.request(&request, timeout.0 + GRACE, drop).await? {
-                    Reply::Ran(ran) => Ok(result_of(ran, timeout)),
-                    _ => Err(NoAnswer::unexpected()),
-                }
-            }
-        };
-        let report = self.on_each(target, job, run).await?;
-        let record = |result: &NodeResult<Output>| {
-            let (stdout, stderr) =
-                (recorded(&result.details.stdout), recorded(&result.details.stderr));
-            let details =
-                Output { exit_code: result.details.exit_code, stdout, stderr, ..Output::default() };
-            NodeResult {
-                status: result.status,
-                message: result.message.as_deref().map(recorded),
-                details,
-            }
-        };
-        self.record_results(
-            &report.job,
-            &report.nodes.iter().map(|(node, result)| (node.clone(), record(result))).collect(),
+    ) -> Result<JobReport<Copied>> {
+        let targets = self.targeted(target).await?;
+        let job = self.begin_job(
+            NewJob {
+                kind: JobKind::Fetch,
+                command: format!("copy {target}:{path}"),
+                targets: &targets,
+                order: None,
+            },
+            None,
             caller,
-        );
-        Ok(report)
-    }
-
-    /// The work is done, so the operator gets its results even if the store cannot take them.
-    pub(super) fn record_results(
-        &self,
-        job: &JobId,
-        results: &BTreeMap<NodeId, impl serde::Serialize>,
-        caller: &Caller,
-    ) {
-        if let Err(error) = self.store.add_results(job, results) {
-            tracing::warn!("the results of {job} are not recorded: {error:#}");
-            caller.tell(crate::control::Event::Note(format!(
-                "the results are not recorded: {error:#}"
-            )));
-        }
+        )?;
+        let readers = Arc::new(Semaphore::new(READERS));
+        let read = |link: Arc<Link>| {
+            let (request, caller, readers, cancel) = (
+                Request::Read(path.clone()),
+                caller.clone(),
+                readers.clone(),
+                job.live.cancel.clone(),
+            );
+            async move {
+                let _turn = readers.acquire().await;
+                let relay = cancel.run_until_cancelled(relay_file(&link, &request, &caller)).await;
+                relay.unwrap_or(Err(NoAnswer(Status::Cancelled, "it was not copied".to_owned())))
+            }
+        };
+        let results = self.on_each(targets, read).await?;
+        job.record(
+            &results
+                .iter()
+                .map(|(node, result)| (node.clone(), result.to_record()))
+                .collect::<Vec<_>>(),
+            &[],
+            caller,
+        )
+        .await;
+        Ok(JobReport::new(job.id.clone(), results))
     }
 }
 
-fn result_of(ran: Ran, timeout: Period) -> NodeResult<Output> {
-    let cut = ran.stdout.cut.saturating_add(ran.stderr.cut);
-    let text = |captured: Captured| match String::from_utf8(captured.bytes.0) {
-        Ok(text) => (text, None),
-        Err(error) => (
-            String::from_utf8_lossy(error.as_bytes()).into_owned(),
-            Some(Bytes(error.into_bytes())),
-        ),
-    };
-    let ((stdout, stdout_base64), (stderr, stderr_base64)) = (text(ran.stdout), text(ran.stderr));
-    let details = Output {
-        exit_code: Some(ran.exit_code),
-        stdout,
-        stderr,
-        stdout_base64,
-        stderr_base64,
-        cut,
-    };
-    match (ran.timed_out, ran.exit_code) {
-        (true, _) => NodeResult {
-            status: Status::TimedOut,
-            message: Some(format!("it was killed after {timeout}")),
-            details,
-        },
-        (_, 0) => NodeResult { status: Status::Ok, message: None, details },
-        _ => NodeResult { status: Status::Failed, message: None, details },
+async fn relay_file(link: &Link, request: &Request, caller: &Caller) -> Result<Copied, NoAnswer> {
+    let mut exchange = link.open(request).await?;
+    loop {
+        match tokio::time::timeout(STALL, exchange.next())
+            .await
+            .map_err(|_| NoAnswer::late(STALL))??
+        {
+            Reply::Progress(Progress::Data(bytes)) => {
+                caller.send(Event::Data { node: link.node.clone(), bytes }).await?
+            }
+            Reply::Read { hash, mode } => {
+                return Ok(Copied { sha256: Some(hash), mode: Some(mode), path: None });
+            }
+            other => return Err(other.into()),
+        }
     }
 }

@@ -1,10 +1,10 @@
 //! Content by its hash: the files of revisions, and what was fetched from URLs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 use parking_lot::Mutex;
@@ -14,6 +14,8 @@ use tokio::io::AsyncRead;
 
 /// For this long, nodes that were waiting for a download share its failure and do not repeat it.
 const FAILURE_MEMORY: Duration = Duration::from_secs(5);
+
+const SHELF_LIFE: Duration = Duration::from_secs(14 * 86_400);
 
 type LastFailure = Option<(Instant, String, String)>;
 
@@ -35,8 +37,36 @@ impl Blobs {
         self.folder.join(hash.to_string())
     }
 
-    pub fn has(&self, hash: Hash) -> bool {
-        self.path(hash).exists()
+    /// Whether it is here. If so, it is spared from pruning for a while.
+    pub fn keep(&self, hash: Hash) -> bool {
+        let touch = || {
+            let file = File::open(self.path(hash))?;
+            let is_stale = file
+                .metadata()?
+                .modified()?
+                .elapsed()
+                .is_ok_and(|age| age > Duration::from_secs(3600));
+            if is_stale { file.set_modified(SystemTime::now()) } else { Ok(()) }
+        };
+        touch().is_ok()
+    }
+
+    /// Removes what no revision has and nothing has wanted lately.
+    pub fn prune(&self, in_use: &HashSet<Hash>) -> Result<()> {
+        for entry in self.folder.read_dir()? {
+            let entry = entry?;
+            let is_unused = entry
+                .file_name()
+                .to_str()
+                .and_then(|name| name.parse().ok())
+                .is_some_and(|hash| !in_use.contains(&hash));
+            if is_unused
+                && entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > SHELF_LIFE)
+            {
+                std::fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
     }
 
     pub fn blob(&self, hash: Hash) -> Blob {
@@ -82,7 +112,7 @@ impl Blobs {
         {
             return Err(anyhow!(why.clone()));
         }
-        if !self.has(hash) {
+        if !self.keep(hash) {
             tracing::info!("fetching {}", saltern_common::http::shown(url));
             let (from, incoming, path) = (url.to_owned(), self.incoming.clone(), self.path(hash));
             let download = move || {

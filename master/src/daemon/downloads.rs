@@ -1,30 +1,49 @@
 //! New instances fetch the minion over HTTP, and check its hash. Nothing else is served.
 
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use axum::body::Body;
 use axum::extract::{self, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use saltern_common::{Hash, durable};
 use saltern_compile::cluster::Cluster;
 use saltern_plan::MinionDownload;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 
 use super::Master;
 use crate::control::Usage;
 
-/// Binds at once, so that a port that is taken is an error at the start.
-pub async fn serve(master: Arc<Master>, address: SocketAddr) -> Result<impl Future<Output = ()>> {
-    let listener = tokio::net::TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot listen on TCP {address}"))?;
+/// Each takes a descriptor or two, which the master must not run out of.
+const MOST_CLIENTS: usize = 256;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub async fn serve(master: Arc<Master>, listener: TcpListener) {
     let routes = axum::Router::new()
         .route("/minion/{hash}", axum::routing::get(send_minion))
         .with_state(master);
-    Ok(async move { axum::serve(listener, routes).await.ok().unwrap_or_default() })
+    let clients = Arc::new(Semaphore::new(MOST_CLIENTS));
+    while let Ok(place) = clients.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let mut http = hyper::server::conn::http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(REQUEST_TIMEOUT).keep_alive(false);
+        let connection =
+            http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
+        tokio::spawn(async move {
+            tokio::time::timeout(DOWNLOAD_TIMEOUT, connection).await.ok();
+            drop(place);
+        });
+    }
 }
 
 async fn send_minion(
@@ -52,7 +71,7 @@ pub fn find_minion(cluster: &Cluster, architecture: &str) -> Result<PathBuf> {
         .and_then(|mut file| std::io::Read::read_exact(&mut file, &mut header))
         .with_context(|| {
             Usage(format!(
-                "new instances need a static minion; build one with packaging/static-minion.sh, \
+                "new nodes need a static minion; build one with packaging/static-minion.sh, \
              or name one with `minion` under [master]. Cannot read {}",
                 path.display()
             ))
@@ -65,10 +84,7 @@ pub fn find_minion(cluster: &Cluster, architecture: &str) -> Result<PathBuf> {
     };
     ensure!(
         built_for == architecture,
-        Usage(format!(
-            "the image is for {architecture}, and {} is for {built_for}",
-            path.display()
-        ))
+        Usage(format!("the machine is {architecture}, and {} is for {built_for}", path.display()))
     );
     Ok(path)
 }

@@ -10,9 +10,9 @@ use saltern_common::{Hash, NodeId};
 use saltern_compile::cluster::DriftMode;
 
 use super::Master;
-use super::configure::{Configuration, Purpose, Results};
+use super::configure::{Configuration, Purpose};
 use super::operator::Caller;
-use crate::control::{Status, now};
+use crate::control::{Health, Status, now};
 
 impl Master {
     pub(super) async fn watch_for_drift(self: Arc<Self>) {
@@ -83,47 +83,54 @@ impl Master {
             of_its_pool.iter().try_for_each(|revision| self.store.approve(&[&node], *revision))?;
             anyhow::Ok(of_its_pool)
         };
-        match owed() {
-            Ok(Some(revision)) => self.upkeep(revision, vec![node], Phase::Commit).await,
-            Ok(None) => {}
-            Err(error) => tracing::warn!("cannot tell what {node} has missed: {error:#}"),
+        let catch_up = async {
+            let Some(revision) = owed()? else { return Ok(()) };
+            self.mend(revision, std::slice::from_ref(&node), "catch up").await
+        };
+        if let Err(error) = catch_up.await {
+            tracing::warn!("{node} cannot catch up: {error:#}");
         }
     }
 
+    /// Looks at nodes, and with `Phase::Commit` puts right those that have drifted.
     pub(super) async fn upkeep(self: Arc<Self>, revision: Hash, nodes: Vec<NodeId>, phase: Phase) {
         let visit = async {
-            let revision = self.revision(revision)?;
-            let fleet = Arc::new(self.fleet(Some(&revision))?);
-            let configuration =
-                Configuration::new(&self, revision, fleet, Purpose::Upkeep, &Caller::master());
-            let mut results: Results = configuration.visit_all(&nodes, phase).await?;
-            for (node, result) in results.iter().filter(|(_, result)| {
-                result.status == Status::Failed && result.details.resources.is_empty()
-            }) {
-                let failed = vec![
-                    result
-                        .message
-                        .as_deref()
-                        .and_then(|why| why.lines().next())
-                        .unwrap_or_default()
-                        .to_owned(),
-                ];
-                let health =
-                    crate::control::Health { checked: Some(now()), failed, drift: Vec::new() };
-                self.store.set_health(node, configuration.revision.hash, &health, None)?;
+            let mut results =
+                Arc::new(self.configuration_for_upkeep(revision)?).preview(&nodes).await?;
+            for (node, result) in
+                results.iter().filter(|(_, result)| result.status == Status::Failed)
+            {
+                if let Some(why) = result.message.as_deref().and_then(|why| why.lines().next()) {
+                    let health = Health {
+                        checked: Some(now()),
+                        failed: vec![why.to_owned()],
+                        drift: Vec::new(),
+                    };
+                    self.store.set_health(node, revision, &health, None)?;
+                }
             }
-            results.retain(|_, result| {
-                phase == Phase::Commit && result.details.changed + result.details.failed > 0
-            });
-            if !results.is_empty() {
-                configuration.record_start("upkeep")?;
-                configuration.record_end(&results);
-            }
-            anyhow::Ok(())
+            results.retain(|_, result| phase == Phase::Commit && result.details.changed > 0);
+            self.mend(revision, &Vec::from_iter(results.into_keys()), "repair drift").await
         };
         if let Err(error) = visit.await {
             tracing::warn!("cannot look after {} nodes: {error:#}", nodes.len());
         }
+    }
+
+    async fn mend(self: &Arc<Self>, revision: Hash, nodes: &[NodeId], command: &str) -> Result<()> {
+        if !nodes.is_empty() {
+            self.configuration_for_upkeep(revision)?
+                .into_job(command, nodes)?
+                .commit(nodes)
+                .await?;
+        }
+        Ok(())
+    }
+
+    fn configuration_for_upkeep(self: &Arc<Self>, revision: Hash) -> Result<Configuration> {
+        let revision = self.revision(revision)?;
+        let fleet = Arc::new(self.fleet(Some(&revision))?);
+        Ok(Configuration::new(self, revision, fleet, Purpose::Upkeep, &Caller::master()))
     }
 }
 

@@ -5,10 +5,11 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use saltern_common::{Hash, InstanceId, NodeId};
 use saltern_plan::Instance;
+use wildmatch::WildMatch;
 
 use super::authority::Certified;
 use super::store::LaunchRecord;
-use crate::control::{Key, KeyState};
+use crate::control::{JoinToken, Key, KeyState};
 
 const TOKEN_LIFETIME: u64 = 3600;
 
@@ -24,6 +25,8 @@ pub struct Case {
     pub certified: Option<Certified>,
     pub wanted_id: NodeId,
     pub wanted_id_is_reserved: bool,
+    pub wanted_id_is_taken: bool,
+    pub claims_an_instance: bool,
     pub token: Option<Token>,
     /// Networks from which a token holds as it does from the instance itself.
     pub enrol_from: Vec<IpNet>,
@@ -32,6 +35,7 @@ pub struct Case {
 #[derive(Clone, Debug)]
 pub struct Token {
     pub launch: Option<LaunchRecord>,
+    pub join: Option<JoinToken>,
     /// The instance that the minion says it is on.
     pub claimed: Option<Claimed>,
 }
@@ -46,6 +50,8 @@ pub struct Claimed {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
     Accept(NodeId, Option<InstanceId>),
+    /// As `Accept`, using up one of the token's uses.
+    Join(NodeId, JoinToken),
     Pend(NodeId, Option<InstanceId>),
     /// This key and the one given.
     Quarantine(NodeId, InstanceId, Hash),
@@ -72,22 +78,36 @@ pub fn decide(case: &Case) -> Decision {
         return Decision::Accept(certified.node.clone(), certified.instance.clone());
     }
     match (&case.token, &case.key) {
-        (Some(token), _) => by_token(case, token),
-        // What an operator saw in the list is what they accept.
-        (None, Some(key)) => Decision::Pend(key.id.clone(), key.instance.clone()),
-        (None, None) if case.wanted_id_is_reserved => {
+        (Some(Token { launch: Some(launch), claimed, .. }), _) => {
+            by_launch(case, launch, claimed.as_ref())
+        }
+        (Some(Token { join: None, .. }), None) if !case.revoked || case.claims_an_instance => {
+            Decision::Refuse("its token is not known".to_owned())
+        }
+        (_, None) if case.wanted_id_is_reserved => {
             Decision::Refuse(format!("the ID {} is reserved for a pool's node", case.wanted_id))
         }
-        (None, None) => Decision::Pend(case.wanted_id.clone(), None),
+        (Some(Token { join: Some(token), .. }), _) if admits(token, case) => {
+            Decision::Join(case.wanted_id.clone(), token.clone())
+        }
+        // What an operator saw in the list is what they accept.
+        (_, Some(key)) => Decision::Pend(key.id.clone(), key.instance.clone()),
+        (_, None) => Decision::Pend(case.wanted_id.clone(), None),
     }
 }
 
-fn by_token(case: &Case, token: &Token) -> Decision {
-    let Some(launch) = &token.launch else {
-        return Decision::Refuse("its token is not known".to_owned());
-    };
+fn admits(token: &JoinToken, case: &Case) -> bool {
+    let is_free = !case.wanted_id_is_reserved && !case.wanted_id_is_taken;
+    token.uses > 0
+        && case.now <= token.expires
+        && !case.revoked
+        && is_free
+        && WildMatch::new(&token.id).matches(case.wanted_id.as_str())
+}
+
+fn by_launch(case: &Case, launch: &LaunchRecord, claimed: Option<&Claimed>) -> Decision {
     let Some(Claimed { instance, node, enrolled_key }) =
-        token.claimed.as_ref().filter(|it| it.instance.launch == launch.id)
+        claimed.filter(|it| it.instance.launch == launch.id)
     else {
         return match launch.answered {
             true => Decision::Refuse("its token is not for that instance".to_owned()),
@@ -127,6 +147,8 @@ mod tests {
             source: parse("10.0.0.7"),
             now: 1000,
             wanted_id: parse("web"),
+            wanted_id_is_taken: false,
+            claims_an_instance: false,
             key,
             revoked,
             certified,
@@ -149,7 +171,10 @@ mod tests {
         let mut launch = LaunchRecord { id: "launch".into(), created: 900, answered: true };
         let mut claimed = Claimed { instance, node: parse("worker-01"), enrolled_key: None };
         change(&mut launch, &mut claimed);
-        Case { token: Some(Token { launch: Some(launch), claimed: Some(claimed) }), ..stranger() }
+        Case {
+            token: Some(Token { launch: Some(launch), join: None, claimed: Some(claimed) }),
+            ..stranger()
+        }
     }
 
     fn accepted() -> Decision {
@@ -188,9 +213,32 @@ mod tests {
             Decision::Refuse(_)
         ));
         assert!(matches!(
-            decide(&Case { token: Some(Token { launch: None, claimed: None }), ..stranger() }),
+            decide(&Case {
+                token: Some(Token { launch: None, join: None, claimed: None }),
+                ..stranger()
+            }),
             Decision::Refuse(_)
         ));
+    }
+
+    #[test]
+    fn an_operators_token_holds_within_its_time_uses_and_pattern_for_a_free_id() {
+        let token =
+            JoinToken { expires: 1000, uses: 1, id: "w*".to_owned(), ..JoinToken::default() };
+        let with = |token: JoinToken| Case {
+            token: Some(Token { launch: None, join: Some(token), claimed: None }),
+            ..stranger()
+        };
+        let good = with(token.clone());
+        assert_eq!(decide(&good), Decision::Join(parse("web"), token.clone()));
+        let spoilt = [
+            with(JoinToken { expires: 999, ..token.clone() }),
+            with(JoinToken { uses: 0, ..token.clone() }),
+            with(JoinToken { id: "db-*".to_owned(), ..token }),
+            Case { wanted_id_is_taken: true, ..good.clone() },
+            Case { revoked: true, ..good },
+        ];
+        spoilt.iter().for_each(|case| assert_eq!(decide(case), Decision::Pend(parse("web"), None)));
     }
 
     #[test]

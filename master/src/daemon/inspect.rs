@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use saltern_common::facts::Facts;
 use saltern_common::wire::Phase;
 use saltern_common::{Hash, NodeId};
+use saltern_compile::target::Target;
 use saltern_compile::{Fleet, Member, Origin, Variable, nearest};
 use serde_json::{Value as Json, json};
 
@@ -17,17 +18,19 @@ use crate::control::{KeyState, NodeStatus, Outputs, Stage, StatusReport, Usage};
 const LARGEST_SHOWN_CONTENT: u64 = 128 << 10;
 
 impl Master {
-    pub(super) async fn status(self: &Arc<Self>, refresh: bool) -> Result<StatusReport> {
+    pub(super) async fn status(
+        self: &Arc<Self>,
+        target: &Target,
+        refresh: bool,
+    ) -> Result<StatusReport> {
         let fleet = self.fleet(self.latest_revision()?.as_deref())?;
+        let nodes = self.matching(target, &fleet)?;
         if refresh {
-            self.let_return(&Vec::from_iter(
-                fleet.members().iter().map(|member| member.id.clone()),
-            ))
-            .await;
+            self.let_return(&nodes).await;
             let mut by_revision: HashMap<_, Vec<_>> = HashMap::new();
-            self.store.nodes()?.into_iter().for_each(|(node, record)| {
-                by_revision.entry(record.revision).or_default().push(node)
-            });
+            for node in &nodes {
+                by_revision.entry(self.store.node(node)?.revision).or_default().push(node.clone());
+            }
             let looks = by_revision.into_iter().filter_map(|(revision, nodes)| {
                 Some(self.clone().upkeep(revision?, nodes, Phase::Preview))
             });
@@ -67,6 +70,8 @@ impl Master {
                     instance,
                     root,
                     roles,
+                    labels: member.labels.clone(),
+                    clone: self.links.get(&member.id).and_then(|link| link.clone_at()),
                     revision: record.revision,
                     health: record.health,
                 },
@@ -74,7 +79,7 @@ impl Master {
         };
         Ok(StatusReport {
             master: self.info(),
-            nodes: fleet.members().iter().map(describe).collect(),
+            nodes: nodes.iter().filter_map(|node| fleet.member(node)).map(describe).collect(),
         })
     }
 

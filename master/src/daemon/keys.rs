@@ -16,7 +16,7 @@ use super::Master;
 use super::gate::{self, Case, Claimed, Decision, Token};
 use super::links::Link;
 use super::revisions::node_of;
-use crate::control::{Key, KeyChange, KeyList, KeyState, now};
+use crate::control::{Happening, Key, KeyChange, KeyList, KeyState, now, word};
 
 impl Master {
     pub(super) fn judge(
@@ -42,37 +42,50 @@ impl Master {
                 first_seen,
             }
         };
+        let announce = |key: &Key| {
+            self.announce(Happening::new(
+                "key",
+                Some(&key.id),
+                format!("{} from {source} is {}", fingerprint.short(), word(key.state)),
+            ))
+        };
         let record = |key: Key| match case.key.as_ref() == Some(&key) {
             true => Ok(()),
-            false => {
-                tracing::info!(
-                    "the key {} of {} from {source} is {}",
-                    fingerprint.short(),
-                    key.id,
-                    crate::control::word(key.state)
-                );
-                self.store.put_keys(&[key])
-            }
+            false => self.store.put_keys(std::slice::from_ref(&key)).map(|()| announce(&key)),
+        };
+        let admit = |id: NodeId, instance: Option<InstanceId>| {
+            // Facts are refreshed before they matter, so a full disk need not keep a node out.
+            self.store
+                .saw(&id, source, &hello.facts)
+                .inspect_err(|error| tracing::warn!("{error:#}"))
+                .ok();
+            let is_current = certified
+                .is_some_and(|it| it.node == id && it.instance == instance && !it.due_for_renewal);
+            let certificate = (!is_current)
+                .then(|| self.authority.issue(certificate, &id, instance.as_ref()))
+                .transpose()?;
+            let link = self.links.add(id.clone(), fingerprint, hello.session, connection.clone());
+            anyhow::Ok((Verdict::Accepted { id, certificate: certificate.map(Bytes) }, Some(link)))
         };
         Ok(match gate::decide(&case) {
             Decision::Accept(id, instance) => {
                 record(key(&id, instance.as_ref(), KeyState::Accepted))?;
-                // Facts are refreshed before they matter, so a full disk need not keep a node out.
-                self.store
-                    .saw(&id, source, &hello.facts)
-                    .inspect_err(|error| tracing::warn!("{error:#}"))
-                    .ok();
-                let is_current = certified.is_some_and(|it| {
-                    it.node == id && it.instance == instance && !it.due_for_renewal
-                });
-                let certificate = (!is_current)
-                    .then(|| self.authority.issue(certificate, &id, instance.as_ref()))
-                    .transpose()?;
-                let link = self.links.add(id.clone(), fingerprint, connection.clone());
-                (Verdict::Accepted { id, certificate: certificate.map(Bytes) }, Some(link))
+                admit(id, instance)?
+            }
+            Decision::Join(id, token) => {
+                let key = key(&id, None, KeyState::Accepted);
+                self.store.join(&token, &key)?;
+                announce(&key);
+                admit(id, None)?
             }
             Decision::Pend(id, instance) => {
                 record(key(&id, instance.as_ref(), KeyState::Pending))?;
+                if case.key.is_none() {
+                    self.store
+                        .bound_pending()?
+                        .into_iter()
+                        .for_each(|dropped| self.links.dismiss(dropped));
+                }
                 (Verdict::Pending { id }, None)
             }
             Decision::Quarantine(id, instance, first) => {
@@ -110,6 +123,8 @@ impl Master {
             certified: None,
             wanted_id: hello.wanted_id.clone(),
             wanted_id_is_reserved: false,
+            wanted_id_is_taken: false,
+            claims_an_instance: hello.instance.is_some(),
             token: None,
             enrol_from: Vec::new(),
         };
@@ -127,6 +142,7 @@ impl Master {
         case.enrol_from =
             cluster.map(|cluster| cluster.master.enrol_from.clone()).unwrap_or_default();
         if let Some(token) = &hello.token {
+            case.wanted_id_is_taken = self.store.accepted_key(&hello.wanted_id)?.is_some();
             let found =
                 hello.instance.as_ref().map(|id| self.store.instance(id)).transpose()?.flatten();
             let claimed = found.map(|(instance, enrolled_key)| {
@@ -134,6 +150,7 @@ impl Master {
             });
             case.token = Some(Token {
                 launch: self.store.launch_by_token(token)?,
+                join: self.store.token(token)?,
                 claimed: claimed.transpose()?,
             });
         }
@@ -170,14 +187,10 @@ impl Master {
         operator: &str,
     ) -> Result<KeyList> {
         let keys = self.record_change(change, fingerprints)?;
-        keys.iter().for_each(|key| {
-            tracing::info!(
-                "{operator}: {} the key {} of {}",
-                crate::control::word(change),
-                key.fingerprint.short(),
-                key.id
-            )
-        });
+        for key in &keys {
+            let detail = format!("{}: {} by {operator}", key.fingerprint.short(), word(change));
+            self.announce(Happening::new("key", Some(&key.id), detail));
+        }
         // So that the very next command reaches them.
         let at_the_gate = keys
             .iter()

@@ -1,29 +1,36 @@
 //! The accepted nodes that are connected now.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use quinn::Connection;
 use saltern_common::wire::{Progress, Reply, Request};
-use saltern_common::{Hash, NodeId, frame};
+use saltern_common::{Hash, NodeId, frame, tls};
 use saltern_compile::Origin;
 use tokio::sync::broadcast;
 use tokio::time::Instant;
 
 use crate::control::{NodeResult, Status};
 
+/// A clone tries again every few seconds for as long as it is there.
+const CLONE_MEMORY: Duration = Duration::from_secs(60);
+
 pub type Contents = Arc<HashMap<Hash, Origin>>;
 
 pub struct Link {
     pub node: NodeId,
     pub fingerprint: Hash,
+    /// The minion's process.
+    pub session: Hash,
     pub connection: Connection,
     /// Applies take turns, in the order in which they came.
     pub turn: Arc<tokio::sync::Mutex<()>>,
     /// What the catalogs under way on the node name. It may fetch nothing else.
     grants: Mutex<Vec<Contents>>,
+    clone_seen: Mutex<Option<(IpAddr, Instant)>>,
 }
 
 /// Why a request has no answer of the kind that was wanted.
@@ -31,7 +38,10 @@ pub struct NoAnswer(pub Status, pub String);
 
 impl<T: Default> From<NoAnswer> for NodeResult<T> {
     fn from(NoAnswer(status, why): NoAnswer) -> Self {
-        Self::bare(status, why)
+        Self {
+            provisional: matches!(status, Status::Interrupted | Status::TimedOut),
+            ..Self::bare(status, why)
+        }
     }
 }
 
@@ -40,8 +50,28 @@ impl NoAnswer {
         Self(Status::Offline, "it is not connected".to_owned())
     }
 
+    pub fn lost() -> Self {
+        Self(
+            Status::Interrupted,
+            "the connection was lost; its own result is recorded if it returns".to_owned(),
+        )
+    }
+
+    pub fn late(patience: Duration) -> Self {
+        Self(Status::TimedOut, format!("no answer in {}", humantime::format_duration(patience)))
+    }
+
     pub fn unexpected() -> Self {
         Self(Status::Failed, "the minion answered another question".to_owned())
+    }
+}
+
+impl From<Reply> for NoAnswer {
+    fn from(reply: Reply) -> Self {
+        match reply {
+            Reply::Failed(why) => Self(Status::Failed, why),
+            _ => Self::unexpected(),
+        }
     }
 }
 
@@ -71,6 +101,14 @@ impl Link {
     }
 
     /// The answer comes on the request's own stream, so no node can answer for another.
+    pub async fn open(&self, request: &Request) -> Result<Exchange, NoAnswer> {
+        let (mut send, receive) =
+            self.connection.open_bi().await.map_err(|_| NoAnswer::offline())?;
+        // If this fails, the answer says why: the connection is lost, or the minion has refused.
+        frame::send(&mut send, request).await.ok();
+        Ok(Exchange(receive))
+    }
+
     pub async fn request(
         &self,
         request: &Request,
@@ -78,33 +116,41 @@ impl Link {
         mut on_progress: impl FnMut(Progress),
     ) -> Result<Reply, NoAnswer> {
         let exchange = async {
-            let (mut send, mut receive) =
-                self.connection.open_bi().await.map_err(|_| NoAnswer::offline())?;
-            let failed = |error| match (error, request) {
-                (frame::Error::Lost(_), Request::Job { .. }) => NoAnswer(
-                    Status::Interrupted,
-                    "the connection was lost; the job may or may not have finished".to_owned(),
-                ),
-                (frame::Error::Lost(_), _) => NoAnswer::offline(),
-                (other, _) => NoAnswer(Status::Failed, other.to_string()),
-            };
-            frame::send(&mut send, request).await.map_err(failed)?;
-            drop(send);
+            let mut exchange = self.open(request).await?;
             loop {
-                match frame::receive(&mut receive, frame::LIMIT).await.map_err(failed)? {
+                match exchange.next().await? {
                     Reply::Progress(progress) => on_progress(progress),
-                    Reply::Failed(why) => return Err(NoAnswer(Status::Failed, why)),
                     reply => return Ok(reply),
                 }
             }
         };
-        let late = || {
-            NoAnswer(
-                Status::TimedOut,
-                format!("no answer in {}", humantime::format_duration(patience)),
-            )
-        };
-        tokio::time::timeout(patience, exchange).await.map_err(|_| late())?
+        tokio::time::timeout(patience, exchange).await.map_err(|_| NoAnswer::late(patience))?
+    }
+
+    /// Where another machine with this key has knocked from lately.
+    pub fn clone_at(&self) -> Option<IpAddr> {
+        self.clone_seen
+            .lock()
+            .filter(|(_, when)| when.elapsed() < CLONE_MEMORY)
+            .map(|(source, _)| source)
+    }
+
+    /// Says whether this is news.
+    pub fn note_clone(&self, source: IpAddr) -> bool {
+        let is_news = self.clone_at().is_none();
+        *self.clone_seen.lock() = Some((source, Instant::now()));
+        is_news
+    }
+}
+
+pub struct Exchange(quinn::RecvStream);
+
+impl Exchange {
+    pub async fn next(&mut self) -> Result<Reply, NoAnswer> {
+        frame::receive(&mut self.0, frame::LIMIT).await.map_err(|error| match error {
+            frame::Error::Lost(_) => NoAnswer::offline(),
+            other => NoAnswer(Status::Failed, other.to_string()),
+        })
     }
 }
 
@@ -112,38 +158,50 @@ pub struct Links {
     links: Mutex<HashMap<NodeId, Arc<Link>>>,
     /// Connections at the gate, one to a key.
     waiting: Mutex<HashMap<Hash, Connection>>,
+    /// The nodes that were accepted before this master started, and have yet to connect to it.
+    expected: Mutex<HashSet<NodeId>>,
     joins: broadcast::Sender<NodeId>,
 }
 
-impl Default for Links {
-    fn default() -> Self {
+impl Links {
+    pub fn expecting(nodes: HashSet<NodeId>) -> Self {
         Self {
             links: Mutex::default(),
             waiting: Mutex::default(),
+            expected: nodes.into(),
             joins: broadcast::Sender::new(4096),
         }
     }
-}
 
-impl Links {
+    pub fn is_expected(&self, node: &NodeId) -> bool {
+        self.expected.lock().contains(node)
+    }
+
     pub fn get(&self, node: &NodeId) -> Option<Arc<Link>> {
         self.links.lock().get(node).filter(|link| link.connection.close_reason().is_none()).cloned()
     }
 
-    pub fn reach(&self, node: &NodeId) -> Result<Arc<Link>, NoAnswer> {
-        self.get(node).ok_or_else(NoAnswer::offline)
-    }
-
-    pub fn add(&self, node: NodeId, fingerprint: Hash, connection: Connection) -> Arc<Link> {
+    pub fn add(
+        &self,
+        node: NodeId,
+        fingerprint: Hash,
+        session: Hash,
+        connection: Connection,
+    ) -> Arc<Link> {
+        connection.set_receive_window(tls::NODE_WINDOW.into());
+        let (turn, grants, clone_seen) = Default::default();
         let link = Arc::new(Link {
             node: node.clone(),
             fingerprint,
+            session,
             connection,
-            turn: Default::default(),
-            grants: Mutex::default(),
+            turn,
+            grants,
+            clone_seen,
         });
         let old = self.links.lock().insert(node.clone(), link.clone());
         old.iter().for_each(|old| old.connection.close(0u32.into(), b"its key connected again"));
+        self.expected.lock().remove(&node);
         self.joins.send(node).ok();
         link
     }
@@ -157,14 +215,18 @@ impl Links {
 
     /// Closes that key's connection, and no other.
     pub fn cut_off(&self, node: &NodeId, fingerprint: Hash) {
-        let link = self.get(node).filter(|link| link.fingerprint == fingerprint);
-        for connection in link
-            .map(|link| link.connection.clone())
-            .into_iter()
-            .chain(self.waiting.lock().remove(&fingerprint))
-        {
-            connection.close(0u32.into(), b"its key was withdrawn");
+        if let Some(link) = self.get(node).filter(|link| link.fingerprint == fingerprint) {
+            link.connection.close(0u32.into(), b"its key was withdrawn");
         }
+        self.dismiss(fingerprint);
+    }
+
+    /// Closes that key's connection if it is waiting at the gate.
+    pub fn dismiss(&self, fingerprint: Hash) {
+        let waiting = self.waiting.lock().remove(&fingerprint);
+        waiting
+            .iter()
+            .for_each(|connection| connection.close(0u32.into(), b"its key is no longer pending"));
     }
 
     pub fn note_waiting(

@@ -1,6 +1,6 @@
 //! Minions' connections: the handshake, the gate, and what an accepted node may ask for.
 
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,34 +9,38 @@ use aws_lc_rs::hmac;
 use nix::sys::socket::{setsockopt, sockopt};
 use quinn::{Connection, Endpoint, RecvStream, SendStream};
 use rustls::pki_types::CertificateDer;
-use saltern_common::wire::{Ask, Delivery, Hello, PROTOCOL_VERSION, Verdict};
+use saltern_common::wire::{Ask, Delivery, Hello, PROTOCOL_VERSION, Request, Verdict};
 use saltern_common::{Hash, frame, tls};
 use saltern_compile::Origin;
 use tokio::io::AsyncWriteExt;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Master;
+use super::handshakes::Handshakes;
 use super::links::Link;
 use super::store::Setting;
-use crate::control::Listen;
+use crate::control::{Happening, Listen};
 
-/// Connections that have yet to say who they are. Beyond half of this, addresses must be proved.
-const MOST_HANDSHAKES: usize = 512;
+const CLONE_PATIENCE: Duration = Duration::from_secs(1);
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 const UDP_BUFFER: usize = 8 << 20;
 
 impl Master {
-    pub(super) fn bind(&self, listen: Listen) -> Result<Endpoint> {
-        let kept_port = self
-            .store
-            .setting(Setting::Port)?
-            .filter(|_| self.store.keys().is_ok_and(|keys| !keys.is_empty()));
-        let address = listen
-            .address
-            .unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, kept_port.unwrap_or(0))));
-        let socket =
-            UdpSocket::bind(address).with_context(|| format!("cannot listen on UDP {address}"))?;
-        if listen.address.is_none() {
+    /// UDP for minions, and the same number of TCP for their downloads.
+    pub(super) fn bind(&self, listen: Listen) -> Result<(Endpoint, tokio::net::TcpListener)> {
+        let has_nodes = !self.store.keys()?.is_empty() || !self.store.instances()?.is_empty();
+        let kept_port = self.store.setting(Setting::Port)?.filter(|_| has_nodes);
+        let address =
+            listen.unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, kept_port.unwrap_or(0))));
+        let both = |_| {
+            let http = TcpListener::bind(address)
+                .with_context(|| format!("cannot listen on TCP {address}"))?;
+            let socket = UdpSocket::bind(http.local_addr()?);
+            anyhow::Ok((socket.with_context(|| format!("cannot listen on UDP {address}"))?, http))
+        };
+        // A number that is free for the one may be taken for the other.
+        let (socket, http) = (0..20).map(both).find(Result::is_ok).unwrap_or_else(|| both(0))?;
+        http.set_nonblocking(true)?;
+        if listen.is_none() {
             self.store.set(Setting::Port, Some(socket.local_addr()?.port()))?;
         }
         // The kernel grants no more than its own maximum.
@@ -57,31 +61,31 @@ impl Master {
             Box::new(quinn_proto::HashedConnectionIdGenerator::from_key(id_key))
         });
         config.min_reset_interval(Duration::from_micros(20));
-        Ok(Endpoint::new(
+        let endpoint = Endpoint::new(
             config,
             Some(self.authority.server_config()?),
             socket,
             Arc::new(quinn::TokioRuntime),
-        )?)
+        )?;
+        Ok((endpoint, tokio::net::TcpListener::from_std(http)?))
     }
 
     pub(super) async fn accept_minions(self: Arc<Self>, endpoint: Endpoint) {
-        let handshakes = Arc::new(Semaphore::new(MOST_HANDSHAKES));
+        let handshakes = Handshakes::default();
         while let Some(incoming) = endpoint.accept().await {
-            if handshakes.available_permits() < MOST_HANDSHAKES / 2
-                && !incoming.remote_address_validated()
-            {
-                incoming.retry().ok();
-                continue;
-            }
-            let Ok(permit) = handshakes.clone().try_acquire_owned() else {
-                incoming.refuse();
+            let (source, is_proved) =
+                (incoming.remote_address(), incoming.remote_address_validated());
+            let Some(place) = handshakes.enter(source.ip(), is_proved) else {
+                if is_proved {
+                    incoming.refuse()
+                } else {
+                    incoming.retry().unwrap_or_default()
+                }
                 continue;
             };
             let master = self.clone();
             tokio::spawn(async move {
-                let source = incoming.remote_address();
-                match Box::pin(master.let_in(incoming, permit)).await {
+                match Box::pin(master.let_in(incoming, place)).await {
                     Ok(link) => master.serve_node(link).await,
                     Err(error) => tracing::debug!("{source} was not let in: {error:#}"),
                 }
@@ -91,9 +95,9 @@ impl Master {
 
     /// Until this returns, nothing reads any stream of the peer's but its first.
     async fn let_in(
-        &self,
+        self: &Arc<Self>,
         incoming: quinn::Incoming,
-        permit: OwnedSemaphorePermit,
+        place: impl Send,
     ) -> Result<Arc<Link>> {
         let greet = async {
             let connection = incoming.await?;
@@ -102,7 +106,7 @@ impl Master {
             anyhow::Ok((connection, send, hello))
         };
         let (connection, mut send, hello) = tokio::time::timeout(HELLO_TIMEOUT, greet).await??;
-        drop(permit);
+        let mut place = Some(place);
         if hello["protocol"] != PROTOCOL_VERSION {
             let reason = format!(
                 "it speaks protocol {}, and the master {PROTOCOL_VERSION}",
@@ -112,7 +116,12 @@ impl Master {
         }
         let hello: Hello = serde_json::from_value(hello)?;
         let certificate = certificate_of(&connection)?;
-        let _waiting = self.links.note_waiting(tls::fingerprint(&certificate)?, &connection);
+        let fingerprint = tls::fingerprint(&certificate)?;
+        if self.is_clone(fingerprint, hello.session, connection.remote_address().ip()).await? {
+            let reason = "another machine is connected with this key; if this one is a copy, remove its minion.key".to_owned();
+            return turn_away(send, Verdict::Refused { reason }).await;
+        }
+        let _waiting = self.links.note_waiting(fingerprint, &connection);
         let mut changes = self.keys_changed.subscribe();
         let mut last = None;
         loop {
@@ -125,8 +134,13 @@ impl Master {
                 frame::send(&mut send, last.insert(verdict)).await.ok();
             }
             if let Some(link) = link {
+                self.settle_with(&link, &hello.kept_jobs)
+                    .inspect_err(|error| tracing::warn!("{error:#}"))
+                    .ok();
                 return Ok(link);
             }
+            // From here on, the bound on pending keys covers it.
+            drop(place.take());
             tokio::select! {
                 changed = changes.changed() => changed?,
                 why = connection.closed() => return Err(why.into()),
@@ -134,19 +148,48 @@ impl Master {
         }
     }
 
+    /// Whether another process has this key connected, and still answers. The first one stays.
+    async fn is_clone(&self, fingerprint: Hash, session: Hash, source: IpAddr) -> Result<bool> {
+        let link = self.store.key(fingerprint)?.and_then(|key| self.links.get(&key.id));
+        let Some(link) =
+            link.filter(|link| link.fingerprint == fingerprint && link.session != session)
+        else {
+            return Ok(false);
+        };
+        let patience = CLONE_PATIENCE + 3 * link.connection.rtt();
+        let is_alive = link.request(&Request::Ping, patience, drop).await.is_ok();
+        if is_alive && link.note_clone(source.to_canonical()) {
+            self.announce(Happening::new(
+                "cloned",
+                Some(&link.node),
+                format!("a second machine with its key, at {source}, is kept out"),
+            ));
+        }
+        Ok(is_alive)
+    }
+
     async fn serve_node(self: Arc<Self>, link: Arc<Link>) {
-        tracing::info!("{} connected from {}", link.node, link.connection.remote_address());
+        self.announce(Happening::new(
+            "joined",
+            Some(&link.node),
+            format!("from {}", link.connection.remote_address()),
+        ));
         tokio::spawn(self.clone().catch_up(link.node.clone()));
         while let Ok(streams) = link.connection.accept_bi().await {
             let (master, link) = (self.clone(), link.clone());
             tokio::spawn(async move {
                 if let Err(error) = master.answer(&link, streams).await {
-                    tracing::warn!("a request of {}'s failed: {error:#}", link.node);
+                    tracing::debug!("a request of {}'s failed: {error:#}", link.node);
                 }
             });
         }
         self.links.remove(&link);
-        tracing::info!("{} disconnected", link.node);
+        let why = match link.connection.close_reason() {
+            Some(quinn::ConnectionError::TimedOut) => "it fell silent",
+            Some(quinn::ConnectionError::LocallyClosed) => "the master closed the connection",
+            _ => "it closed the connection",
+        };
+        self.announce(Happening::new("lost", Some(&link.node), why.to_owned()));
     }
 
     async fn answer(

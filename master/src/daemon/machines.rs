@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use saltern_common::{Hash, InstanceId, NodeId};
+use saltern_compile::cluster::ProviderKind;
 use saltern_compile::{Diagnostics, Project};
 use saltern_plan::{
     Action, Bootstrap, Desired, Executor, Instance, Journal, Launch, Memory, Owner, Plan, Provider,
@@ -171,7 +172,7 @@ impl Machines {
             .master
             .address
             .as_ref()
-            .filter(|_| listening.listen.serves_minions);
+            .filter(|_| self.revision.project.cluster().provider != ProviderKind::Sandbox);
         Ok(given.map_or(own.to_string(), ToString::to_string))
     }
 

@@ -6,8 +6,12 @@ mod blobs;
 mod configure;
 mod downloads;
 mod drift;
+mod events;
 mod gate;
+mod handshakes;
+mod housekeeping;
 mod inspect;
+mod jobs;
 mod keys;
 mod links;
 mod listener;
@@ -16,6 +20,7 @@ mod operator;
 mod revisions;
 mod rollout;
 mod store;
+mod tokens;
 mod up;
 
 use std::fs::File;
@@ -28,14 +33,16 @@ use anyhow::{Context, Result};
 use saltern_common::durable;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{broadcast, watch};
+use tokio_util::sync::CancellationToken;
 
 use self::authority::Authority;
 use self::blobs::Blobs;
+use self::jobs::Jobs;
 use self::links::Links;
 use self::revisions::Revisions;
 use self::store::Store;
-use crate::control::{self, Info, Listen};
+use crate::control::{self, Happening, Info, KeyState, Listen};
 
 pub struct Master {
     data_dir: PathBuf,
@@ -44,6 +51,8 @@ pub struct Master {
     blobs: Blobs,
     revisions: Revisions,
     links: Links,
+    jobs: Jobs,
+    happenings: broadcast::Sender<Happening>,
     /// Held while a key is judged or changed, so that no deleted key slips in between.
     gate: parking_lot::Mutex<()>,
     /// Marked when a pending key's fate may have changed.
@@ -51,7 +60,7 @@ pub struct Master {
     /// Who is running `up` or `down`.
     operation: parking_lot::Mutex<Option<String>>,
     listening: OnceLock<Listening>,
-    stop: Notify,
+    stop: CancellationToken,
     /// The kernel lets go of it with the process, so there is never a lock to clear by hand.
     _lock: File,
 }
@@ -61,8 +70,6 @@ struct Listening {
     listen: Listen,
     background: bool,
     since: Instant,
-    /// The same moment, in seconds since 1970.
-    started: u64,
 }
 
 impl Master {
@@ -74,18 +81,22 @@ impl Master {
         if lock.try_lock().is_err() {
             return Ok(None);
         }
+        let store = Store::open(&data_dir.join("store.db"))?;
+        let accepted = store.keys()?.into_iter().filter(|key| key.state == KeyState::Accepted);
         Ok(Some(Arc::new(Self {
             data_dir: data_dir.to_owned(),
-            store: Store::open(&data_dir.join("store.db"))?,
+            store,
             authority: Authority::open(data_dir)?,
             blobs: Blobs::open(data_dir.join("content"))?,
             revisions: Revisions::default(),
-            links: Links::default(),
+            links: Links::expecting(accepted.map(|key| key.id).collect()),
+            jobs: Jobs::default(),
+            happenings: broadcast::Sender::new(events::QUEUE),
             gate: parking_lot::Mutex::default(),
             keys_changed: watch::Sender::default(),
             operation: parking_lot::Mutex::default(),
             listening: OnceLock::new(),
-            stop: Notify::new(),
+            stop: CancellationToken::new(),
             _lock: lock,
         })))
     }
@@ -99,11 +110,9 @@ impl Master {
     ) -> Result<()> {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let endpoint = self.bind(listen)?;
+        let (endpoint, http) = self.bind(listen)?;
         let address = endpoint.local_addr()?;
-        if listen.serves_minions {
-            tokio::spawn(downloads::serve(self.clone(), address).await?);
-        }
+
         let operators = control::at_socket(&self.data_dir, |path| {
             durable::if_found(std::fs::remove_file(&path))?;
             UnixListener::bind(path)
@@ -113,9 +122,11 @@ impl Master {
             listen,
             background,
             since: Instant::now(),
-            started: control::now(),
         });
         ready(&self.info())?;
+        self.resume_jobs()?;
+        tokio::spawn(downloads::serve(self.clone(), http));
+        tokio::spawn(self.clone().keep_house());
         tokio::spawn(self.clone().accept_minions(endpoint.clone()));
         tokio::spawn(self.clone().watch_for_drift());
         loop {
@@ -127,12 +138,13 @@ impl Master {
                         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
                     }
                 },
-                () = self.stop.notified() => break,
+                () = self.stop.cancelled() => break,
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
             }
         }
         tracing::info!("stopping");
+        self.stop.cancel();
         control::at_socket(&self.data_dir, std::fs::remove_file).ok();
         endpoint.close(0u32.into(), b"the master stopped");
         tokio::time::timeout(std::time::Duration::from_millis(100), endpoint.wait_idle())
@@ -146,6 +158,10 @@ impl Master {
         tokio::spawn(operator::attend(self.clone(), stream));
     }
 
+    fn is_stopping(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
     fn info(&self) -> Info {
         let listening = self.listening.get();
         Info {
@@ -153,7 +169,7 @@ impl Master {
             pid: std::process::id(),
             fingerprint: self.authority.fingerprint,
             address: listening.map(|it| it.address),
-            listen: listening.map(|it| it.listen),
+            listen: listening.and_then(|it| it.listen),
             background: listening.is_some_and(|it| it.background),
         }
     }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::unistd::{Uid, User};
 use saltern_common::{NodeId, frame};
 use serde::Serialize;
+use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
@@ -13,7 +14,7 @@ use super::Master;
 use crate::control::{Event, KeyList, Request, Response, Stage};
 
 /// Past this, progress is dropped while the command line is slow to read. The answer has it all.
-const EVENT_QUEUE: usize = 8192;
+const EVENT_QUEUE: usize = 512;
 
 /// Who asked, and the way back to them.
 #[derive(Clone)]
@@ -28,14 +29,26 @@ impl Caller {
         Self { name: "saltern".to_owned(), events: None }
     }
 
-    /// The same caller, told nothing.
-    pub fn muted(&self) -> Self {
-        Self { name: self.name.clone(), events: None }
-    }
-
     pub fn tell(&self, event: Event) {
         if let Some(events) = &self.events {
             events.try_send(event).ok();
+        }
+    }
+
+    /// Waits for room, where `tell` would drop it. Fails if the caller has left.
+    pub async fn send(&self, event: Event) -> Result<()> {
+        self.events
+            .as_ref()
+            .context("nobody is listening")?
+            .send(event)
+            .await
+            .ok()
+            .context("nobody is listening")
+    }
+
+    pub async fn left(&self) {
+        if let Some(events) = &self.events {
+            events.closed().await;
         }
     }
 
@@ -67,7 +80,7 @@ async fn converse(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
         Request::Info => reply.with(async { Ok(master.info()) }).await,
         Request::Stop => {
             let said = reply.with(async { Ok(master.info()) }).await;
-            master.stop.notify_one();
+            master.stop.cancel();
             said
         }
         Request::Upload(revision) => {
@@ -87,10 +100,33 @@ async fn converse(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
         Request::Down { revision, approved } => {
             reply.with(master.down(revision, &approved, &caller)).await
         }
-        Request::Status { refresh } => reply.with(master.status(refresh)).await,
+        Request::Status { target, refresh } => reply.with(master.status(&target, refresh)).await,
         Request::Outputs => reply.with(async { master.outputs() }).await,
         Request::Ping { target, timeout } => reply.with(master.ping(&target, timeout)).await,
-        Request::Run { target, run } => reply.with(master.run(&target, run, &caller)).await,
+        Request::Order { target, order, detach } => {
+            reply.with(master.order(&target, *order, detach, &caller)).await
+        }
+        Request::CopyFrom { target, path } => {
+            reply.with(master.copy_from(&target, &path, &caller)).await
+        }
+        Request::Jobs { node, most } => {
+            reply.with(async { master.store.jobs(node.as_ref(), most) }).await
+        }
+        Request::Attach { job, wait } => reply.with(master.attach(&job, wait, &caller)).await,
+        Request::Cancel { job } => reply.with(master.cancel(&job, &caller)).await,
+        Request::Events => reply.with(master.follow_events(&caller)).await,
+        Request::Label { target, set, remove } => {
+            reply.with(master.label(&target, &set, &remove)).await
+        }
+        Request::CreateToken { revision, token, architecture } => {
+            reply.with(async { master.create_token(revision, token, &architecture, &caller) }).await
+        }
+        Request::Tokens => reply.with(async { master.store.tokens() }).await,
+        Request::RevokeToken { name } => reply.with(async { master.revoke_token(&name) }).await,
+        Request::Offer(contents) => {
+            let received = master.receive(contents, reply.stream).await;
+            reply.with(async { received }).await
+        }
         Request::Facts { target } => reply.with(master.facts(&target)).await,
         Request::Apply { revision, target, state, dry_run } => {
             reply.with(master.apply(revision, &target, state, dry_run, &caller)).await
@@ -128,11 +164,14 @@ impl Reply<'_> {
                     biased;
                     Some(event) = self.queue.recv() => event,
                     _ = &mut until_finished => break,
+                    // The command line sends nothing more, so this is its end.
+                    _ = self.stream.read_u8() => break,
                 };
                 if frame::send(self.stream, &Response::<()>::Event(event)).await.is_err() {
                     break;
                 }
             }
+            self.queue.close();
         };
         let (answer, ()) = tokio::join!(work, relay);
         Ok(frame::send(self.stream, &Response::Done(answer?)).await?)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
+use saltern_common::content::Content;
 use saltern_common::{Hash, frame};
 use saltern_compile::cluster::Drift;
 use saltern_compile::files::{Snapshot, Stored};
@@ -38,22 +39,28 @@ impl Master {
     pub(super) async fn upload(&self, revision: Revision, stream: &mut UnixStream) -> Result<Hash> {
         let hash = Hash::of(serde_json::to_vec(&revision)?);
         if !self.store.has_revision(hash)? {
-            let missing: BTreeMap<_, _> = revision
-                .files
-                .values()
-                .map(|file| (file.content.hash, file.content))
-                .filter(|(hash, _)| !self.blobs.has(*hash))
-                .collect();
-            let (hashes, contents): (Vec<_>, Vec<_>) = missing.into_iter().unzip();
-            frame::send(stream, &Response::<()>::Send(hashes)).await?;
-            let mut stream = tokio::io::BufReader::with_capacity(64 << 10, stream);
-            self.blobs
-                .receive(&mut stream, &contents)
-                .await
-                .context("a file of the project could not be uploaded")?;
+            self.receive(revision.files.values().map(|file| file.content).collect(), stream)
+                .await?;
             self.store.add_revision(hash, &revision)?;
         }
         Ok(hash)
+    }
+
+    /// Asks for those of the contents that are not here yet, and takes them in.
+    pub(super) async fn receive(
+        &self,
+        contents: Vec<Content>,
+        stream: &mut UnixStream,
+    ) -> Result<()> {
+        let missing: BTreeMap<_, _> = contents
+            .into_iter()
+            .filter(|it| !self.blobs.keep(it.hash))
+            .map(|it| (it.hash, it))
+            .collect();
+        let (hashes, contents): (Vec<_>, Vec<_>) = missing.into_iter().unzip();
+        frame::send(stream, &Response::<()>::Send(hashes)).await?;
+        let mut stream = tokio::io::BufReader::with_capacity(64 << 10, stream);
+        self.blobs.receive(&mut stream, &contents).await.context("a file could not be uploaded")
     }
 
     pub(super) fn revision(&self, hash: Hash) -> Result<Arc<Loaded>> {
@@ -105,17 +112,17 @@ impl Master {
     /// These instances, and the accepted nodes that Saltern did not make.
     pub(super) fn members(&self, instances: &[Instance]) -> Result<Vec<Member>> {
         let mut members = instances.iter().map(member_of).collect::<Result<Vec<_>>>()?;
-        let addresses = self.store.addresses()?;
-        for key in self
+        let own = self
             .store
             .keys()?
             .into_iter()
-            .filter(|key| key.state == KeyState::Accepted && key.instance.is_none())
-        {
-            members.push(Member {
-                address: Some(addresses.get(&key.id).copied().unwrap_or(key.source)),
-                ..Member::new(key.id)
-            });
+            .filter(|key| key.state == KeyState::Accepted && key.instance.is_none());
+        members.extend(own.map(|key| Member { address: Some(key.source), ..Member::new(key.id) }));
+        let mut known = self.store.whereabouts()?;
+        for member in &mut members {
+            let (address, labels) = known.remove(&member.id).unwrap_or_default();
+            member.address = address.filter(|_| member.pool.is_none()).or(member.address);
+            member.labels = labels;
         }
         Ok(members)
     }

@@ -21,6 +21,7 @@ pub enum Event {
         node: NodeId,
         ok: bool,
     },
+    Cancelled,
     Tick,
 }
 
@@ -29,7 +30,8 @@ pub enum Action {
     /// Its turn has not come, but it can fetch and unpack meanwhile.
     Stage(NodeId),
     Commit(NodeId),
-    /// Each of these two is answered by `Finished`.
+    /// Each of these three is answered by `Finished`.
+    Abandon(NodeId),
     GiveUp(NodeId),
     Skip {
         node: NodeId,
@@ -64,6 +66,7 @@ pub struct Rollout {
     /// For each pool, all that come before it.
     before: HashMap<String, Vec<String>>,
     unfinished: usize,
+    cancelled: bool,
 }
 
 impl Rollout {
@@ -77,11 +80,15 @@ impl Rollout {
             .into_iter()
             .map(|it| (it.node, (it.pool, State::Awaited(it.deadline))))
             .collect();
-        Self { unfinished: nodes.len(), nodes, pools, before }
+        Self { unfinished: nodes.len(), nodes, pools, before, cancelled: false }
     }
 
     pub fn is_done(&self) -> bool {
         self.unfinished == 0
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled
     }
 
     pub fn awaits(&self, node: &NodeId) -> bool {
@@ -113,6 +120,15 @@ impl Rollout {
             {
                 self.finish(node, ok)
             }
+            Event::Cancelled => {
+                self.cancelled = true;
+                let idle = self
+                    .nodes
+                    .iter()
+                    .filter(|(_, (_, state))| matches!(state, State::Awaited(_) | State::Staged));
+                let idle: Vec<_> = idle.map(|(node, _)| node.clone()).collect();
+                idle.iter().filter_map(|node| self.advance(node)).collect()
+            }
             Event::Tick => {
                 let late = self.nodes.iter().filter(
                     |(_, (_, state))| matches!(state, State::Awaited(deadline) if *deadline <= now),
@@ -143,6 +159,7 @@ impl Rollout {
 
     fn advance(&mut self, node: &NodeId) -> Option<Action> {
         let action = match self.turn(node) {
+            _ if self.cancelled => Action::Abandon(node.clone()),
             Turn::Now => Action::Commit(node.clone()),
             Turn::Never(cause) => Action::Skip { node: node.clone(), because_of: cause.clone() },
             Turn::Later => return None,
@@ -227,6 +244,17 @@ mod tests {
             [Action::Skip { node: id("b1"), because_of: id("a1") }]
         );
         assert_eq!(on(Event::Connected(id("a2"))), [Action::Commit(id("a2"))]);
+    }
+
+    #[test]
+    fn a_cancel_starts_nothing_more() {
+        let now = Instant::now();
+        let mut rollout = rollout(now);
+        let mut on = |event| rollout.handle(event, now);
+        on(Event::Connected(id("a1")));
+        on(Event::Connected(id("b1")));
+        assert_eq!(on(Event::Cancelled), [Action::Abandon(id("a2"))]);
+        assert_eq!(on(Event::Staged(id("b1"))), [Action::Abandon(id("b1"))]);
     }
 
     #[test]

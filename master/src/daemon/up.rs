@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use saltern_common::report::{Outcome, ResourceReport};
-use saltern_common::wire::Phase;
+
 use saltern_common::{Hash, NodeId};
 use saltern_compile::{Diagnostics, Fleet};
 use saltern_plan::{Action, Plan, State, Step};
@@ -18,7 +18,7 @@ use super::machines::{Deployment, Machines};
 use super::operator::Caller;
 use super::revisions::{node_of, planned_member};
 use super::store::Setting;
-use crate::control::{JobReport, KeyState, PlanReport, PlanRow, Status, UpReport, Verb};
+use crate::control::{KeyState, PlanReport, PlanRow, Status, UpReport, Verb};
 use crate::providers;
 
 const DEFAULT_BOOT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -50,14 +50,14 @@ impl Master {
         let existing: Vec<_> = existing.collect();
         self.let_return(&existing).await;
 
-        let configuration = Configuration::new(
+        let configuration = Arc::new(Configuration::new(
             self,
             machines.revision.clone(),
             fleet.into(),
             Purpose::Push,
-            &caller.muted(),
-        );
-        let previews = configuration.visit_all(&existing, Phase::Preview).await?;
+            caller,
+        ));
+        let previews = configuration.preview(&existing).await?;
         let (_, mut problems) = configuration.invalid();
         problems.merge(check_new_nodes(&configuration, &new));
         problems.unless_errors(())?;
@@ -111,13 +111,14 @@ impl Master {
             Purpose::Push,
             caller,
         );
-        configuration.record_start("up")?;
+        let targets: Vec<_> = fleet.members().iter().map(|member| member.id.clone()).collect();
+        let configuration = configuration.into_job("up", &targets)?;
         let results = configuration
             .roll_out(self.deadlines(&machines, &plan, &fleet)?, Some(&machines))
             .await?;
-        configuration.record_end(&results);
+
         configuration.approve_beyond(&results)?;
-        let mut job = JobReport::new(configuration.job.clone(), results);
+        let mut job = configuration.report(results);
         // A master with no nodes is a fine outcome of `up`.
         job.ok |= job.nodes.is_empty();
         Ok(UpReport {

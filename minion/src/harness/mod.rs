@@ -16,6 +16,7 @@ use saltern_common::catalog::Catalog;
 use saltern_common::durable;
 use saltern_common::report::ResourceReport;
 use saltern_common::wire::{Phase, Progress};
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::pass::LARGEST_DIFFED_FILE;
 use self::pass::Pass;
@@ -42,7 +43,9 @@ impl Engine {
         phase: Phase,
         source: &dyn Source,
         progress: &dyn Fn(Progress),
+        cancel: CancellationToken,
     ) -> Result<Vec<ResourceReport>> {
+        let host = Host { cancel, ..self.host.clone() };
         for (position, resource) in catalog.resources.iter().enumerate() {
             let mut edges = resource
                 .needs
@@ -57,12 +60,11 @@ impl Engine {
         }
         let fresh = || Spool::new(self.spool_folder());
         if phase == Phase::Preview {
-            return Pass::new(catalog, Run::new(&self.host, phase, source, fresh(), progress)?)
-                .finish();
+            return Pass::new(catalog, Run::new(&host, phase, source, fresh(), progress)?).finish();
         }
         let _turn = self.wait_for_turn(progress)?;
         let spool = self.staged.lock().take().unwrap_or_else(fresh);
-        let pass = Pass::new(catalog, Run::new(&self.host, phase, source, spool, progress)?);
+        let pass = Pass::new(catalog, Run::new(&host, phase, source, spool, progress)?);
         if phase == Phase::Commit {
             return pass.finish();
         }

@@ -123,6 +123,9 @@ impl<'a> Pass<'a> {
             let stopped_by = self.failed_need(item);
             let report = match stopped_by {
                 Some(cause) => self.skipped(item, cause),
+                None if self.run.host.cancel.is_cancelled() => {
+                    ResourceReport::new(&item.id, Outcome::Skipped, Some("cancelled".to_owned()))
+                }
                 None if settled[position] && !anything_changed && item.gates.is_none() => {
                     ResourceReport::new(&item.id, Outcome::Unchanged, None)
                 }
@@ -198,7 +201,7 @@ impl<'a> Pass<'a> {
             if let Ok(done) = attempt(self) {
                 return Ok(done);
             }
-            std::thread::sleep(delay);
+            self.run.host.pause(delay)?;
             self.run.forget();
             self.run.spool.forget_failures();
         }

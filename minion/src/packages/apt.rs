@@ -40,7 +40,7 @@ fn when_unlocked(host: &Host, argv: &[&str]) -> Result<()> {
         if !locked || Instant::now() > deadline {
             return Err(error);
         }
-        std::thread::sleep(Duration::from_secs(1));
+        host.pause(Duration::from_secs(1))?;
     }
 }
 

@@ -51,7 +51,7 @@ impl Resource for Check {
             if pause == FIRST_PAUSE {
                 run.announce();
             }
-            std::thread::sleep(pause);
+            run.host.pause(pause)?;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
     }

@@ -41,6 +41,8 @@ impl Resource for File {
         let entry = run.disk.entry(&self.path)?;
         let mut wanted = run.attributes(&self.access)?;
         let regular = entry.as_ref().filter(|entry| entry.file.is_some());
+        wanted.mode =
+            wanted.mode.or(self.first_mode.filter(|_| regular.is_none()).map(|mode| mode.bits()));
         if self.executable && wanted.mode.is_none() {
             let add_execute = |mode: u32| {
                 if mode & 0o100 == 0 { mode | (mode & 0o444) >> 2 } else { mode }

@@ -41,9 +41,14 @@ impl Machine {
         self.container.shell(script).unwrap_or_else(|error| panic!("{error:#}"))
     }
 
+    /// Where the machine finds this one.
+    pub fn gateway(&self) -> std::net::Ipv4Addr {
+        self.network.address(1)
+    }
+
     /// A master that the machine can reach, with the machine accepted as `id`.
     pub fn enrol(&self, id: &str) -> Project {
-        let project = Project::plain_master(&format!("{}:0", self.network.address(1)));
+        let project = Project::plain_master(&format!("{}:0", self.gateway()));
         self.container.copy_in(&static_minion(), "/usr/bin/saltern-minion").unwrap();
         self.sh(&format!(
             "systemd-run --unit=minion -p User=root saltern-minion --id {id} {}",

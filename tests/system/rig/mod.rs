@@ -1,6 +1,7 @@
 //! Projects, minions and machines for the tests.
 
 mod machine;
+pub mod peer;
 mod project;
 
 use std::collections::BTreeMap;

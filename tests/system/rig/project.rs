@@ -130,6 +130,7 @@ impl Project {
     pub fn start_minion(&self, id: &str, home: &str) -> Running {
         let mut command = Command::new(Path::new(SALTERN).with_file_name("saltern-minion"));
         command
+            .envs(self.environment.clone())
             .args(self.minion_arguments())
             .args(["--config", "/dev/null", "--id", id, "--data-dir"])
             .arg(self.path(home));

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use saltern_common::Hash;
 use saltern_common::content::{Blob, Content};
-use saltern_common::resources::{Access, DEFAULT_BACKUPS, File};
+use saltern_common::resources::{Access, File};
 use saltern_common::values::{AbsPath, Mode};
 
 use crate::compilation::Origin;
@@ -263,16 +263,7 @@ impl Site<'_, '_> {
         if (self.body.all_reads() | content_reads).has(Reads::SECRET) && access.mode.is_none() {
             access.mode = Some(Mode::new(if access.group.is_some() { 0o640 } else { 0o600 }));
         }
-        File {
-            path,
-            content,
-            access,
-            executable: false,
-            create_only: false,
-            validate: None,
-            backups: DEFAULT_BACKUPS,
-            absent: false,
-        }
+        File { access, ..File::new(path, content) }
     }
 
     /// A file of the system's that a resource type is made of.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use saltern_plan::Bootstrap;
 
 const SCRIPT: &str = include_str!("../../../../packaging/bootstrap.sh");
-const UNIT: &str = include_str!("../../../../packaging/saltern-minion.service");
+
 const LARGEST: usize = 16 << 10;
 
 pub fn script(bootstrap: &Bootstrap) -> Result<String> {
@@ -12,12 +12,9 @@ pub fn script(bootstrap: &Bootstrap) -> Result<String> {
         bootstrap.minion.as_ref().context("there is no minion for the instances to fetch")?;
     let mut script = "#!/bin/sh\n".to_owned();
     let (sum, settings) = (minion.sha256.to_string(), bootstrap.minion_settings());
-    for (name, value) in [
-        ("MINION_URL", &*minion.url),
-        ("MINION_SHA256", &sum),
-        ("MINION_SETTINGS", &settings),
-        ("MINION_UNIT", UNIT),
-    ] {
+    for (name, value) in
+        [("MINION_URL", &*minion.url), ("MINION_SHA256", &sum), ("MINION_SETTINGS", &settings)]
+    {
         script += &format!("{name}={}\n", shlex::try_quote(value)?);
     }
     script += SCRIPT.trim_start_matches("#!/bin/sh\n");

@@ -6,7 +6,9 @@ use console::style;
 use saltern_common::report::{Outcome, ResourceReport};
 
 use super::text::{self, count, group, indented, one_line};
-use crate::control::{Applied, Gathered, JobReport, NodeResult, Output, Status, UpReport, word};
+use crate::control::{
+    Applied, Copied, Gathered, JobReport, NodeResult, Output, Status, UpReport, word,
+};
 
 /// Of a node's changes, this many are listed.
 const MOST_LISTED: usize = 100;
@@ -63,6 +65,20 @@ pub fn outputs_of_nodes(report: &JobReport<Output>) -> String {
         Some((
             code.unwrap_or_default(),
             cut.unwrap_or_default() + &indented(stdout, 2) + &indented(stderr, 2),
+        ))
+    };
+    grouped(report, describe) + &totals(report)
+}
+
+pub fn statuses<T>(report: &JobReport<T>) -> String {
+    grouped(report, |_| Some(Section::default())) + &totals(report)
+}
+
+pub fn copied(report: &JobReport<Copied>, place: &std::path::Path) -> String {
+    let describe = |result: &NodeResult<Copied>| {
+        Some((
+            result.details.path.iter().map(|_| format!(", in {}", place.display())).collect(),
+            String::new(),
         ))
     };
     grouped(report, describe) + &totals(report)

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use console::style;
+use saltern_common::NodeId;
 use saltern_compile::Variable;
 use serde_json::Value as Json;
 
 use super::progress::painted;
-use super::text::{harmless, indented, one_line, table};
-use crate::control::{Key, KeyState, Outputs, StatusReport, now, word};
+use super::text::{group, harmless, indented, one_line, table};
+use crate::control::{
+    Happening, JobSummary, JoinToken, Key, KeyState, Labels, Outputs, StatusReport, now, word,
+};
 
 /// In its largest unit only.
 fn ago(time: u64) -> String {
@@ -42,6 +45,9 @@ pub fn status(report: &StatusReport) -> String {
     });
     let mut out = table(["NODE", "STATUS", "POOL", "ADDRESS", "CHECKED"], rows);
     for (id, node) in &report.nodes {
+        out.extend(node.clone.map(|source| {
+            format!("{id} has a clone: another machine with its key, at {source}, is kept out\n")
+        }));
         for (what, resources) in [("failed", &node.health.failed), ("drifted", &node.health.drift)]
         {
             out.extend(
@@ -74,6 +80,83 @@ pub fn keys(keys: &[Key]) -> String {
         ]
     };
     table(["NODE", "STATE", "FINGERPRINT", "SOURCE", "FIRST SEEN"], keys.iter().map(row))
+}
+
+fn moment(time: u64) -> String {
+    humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + Duration::from_secs(time)).to_string()
+}
+
+fn counts(job: &JobSummary) -> String {
+    let count = |(status, count): (&String, &usize)| {
+        format!("{count} {}", status.replace('_', " ").replace("sent", "running"))
+    };
+    job.counts.iter().map(count).collect::<Vec<_>>().join(", ")
+}
+
+pub fn jobs(jobs: &[JobSummary]) -> String {
+    let row = |job: &JobSummary| {
+        let command = console::truncate_str(&one_line(&job.command), 60, "...").into_owned();
+        [job.job.to_string(), ago(job.started), one_line(&job.operator), counts(job), command]
+    };
+    if jobs.is_empty() {
+        "There are no jobs.".to_owned()
+    } else {
+        table(["JOB", "STARTED", "BY", "NODES", "COMMAND"], jobs.iter().map(row))
+    }
+}
+
+pub fn job_heading(job: &JobSummary) -> String {
+    let end = job.finished.map_or("it is not over".to_owned(), |finished| {
+        format!("it took {} s", finished.saturating_sub(job.started))
+    });
+    format!(
+        "{}\n{}, by {} at {}; {end}\n",
+        style(one_line(&job.command)).bold(),
+        job.job,
+        one_line(&job.operator),
+        moment(job.started)
+    )
+}
+
+pub fn happening(Happening { time, event, node, job, detail }: &Happening) -> String {
+    let subjects: String = node
+        .iter()
+        .map(|node| format!("{node} "))
+        .chain(job.iter().map(|job| format!("{job} ")))
+        .collect();
+    format!("{} {event:6} {subjects}{}", moment(*time), one_line(detail))
+}
+
+fn pairs(labels: &Labels) -> String {
+    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
+}
+
+pub fn labels(nodes: &BTreeMap<NodeId, Labels>) -> String {
+    let groups = group(nodes.iter().map(|(node, labels)| (node.as_str(), pairs(labels))));
+    groups
+        .iter()
+        .map(|(names, labels)| {
+            format!("{names}: {}\n", if labels.is_empty() { "no labels" } else { labels })
+        })
+        .collect()
+}
+
+pub fn tokens(tokens: &[JoinToken]) -> String {
+    let row = |token: &JoinToken| {
+        [
+            token.name.clone(),
+            moment(token.expires),
+            token.uses.to_string(),
+            one_line(&token.id),
+            one_line(&token.operator),
+            pairs(&token.labels),
+        ]
+    };
+    if tokens.is_empty() {
+        "There are no tokens.".to_owned()
+    } else {
+        table(["TOKEN", "EXPIRES", "USES", "IDS", "BY", "LABELS"], tokens.iter().map(row))
+    }
 }
 
 /// Text as it is, and anything else as JSON.

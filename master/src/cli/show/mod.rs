@@ -1,5 +1,6 @@
 //! Output for people, rendered from the same values that `--json` prints.
 
+mod follower;
 mod jobs;
 mod listings;
 mod plan;
@@ -15,13 +16,14 @@ use saltern_compile::{Diagnostic, Diagnostics, Severity};
 use serde::Serialize;
 use serde_json::json;
 
-pub use self::jobs::{applied, facts, outputs_of_nodes, up};
-pub use self::listings::{catalog, keys, outputs, plain, status, variables};
+pub use self::follower::Follower;
+pub use self::jobs::{applied, copied, facts, outputs_of_nodes, up};
+pub use self::listings::{catalog, jobs, keys, labels, outputs, plain, status, tokens, variables};
 pub use self::plan::plan;
 pub use self::progress::Progress;
 pub use self::text::{count, fold_names, table};
 use super::Exit;
-use crate::control::{Event, Failure, Usage};
+use crate::control::{Event, Failure, Happening, Usage};
 
 #[derive(Clone, Copy)]
 pub struct Printer {
@@ -100,6 +102,13 @@ pub fn note_only(event: &Event) {
     if let Event::Note(note) = event {
         say(&format!("note: {}", text::harmless(note)));
     }
+}
+
+/// Says whether anyone is still reading.
+pub fn happening(happening: &Happening, printer: Printer) -> bool {
+    let line =
+        if printer.json { text::json_line(happening) } else { listings::happening(happening) };
+    writeln!(std::io::stdout(), "{line}").is_ok()
 }
 
 pub fn no_match(target: &Target) {

@@ -66,7 +66,7 @@ impl Progress {
                 }
                 return;
             }
-            note @ Event::Note(_) => {
+            note => {
                 let say = || super::note_only(&note);
                 return self.live.as_ref().map_or_else(say, |bar| bar.suspend(say));
             }

@@ -22,9 +22,16 @@ pub fn one_line(text: &str) -> String {
     harmless(text).replace('\n', "\\n")
 }
 
-/// serde_json escapes only the control characters of ASCII.
 pub fn json(value: &impl serde::Serialize) -> String {
-    let text = serde_json::to_string_pretty(value).unwrap_or_default();
+    harmless_json(serde_json::to_string_pretty(value).unwrap_or_default())
+}
+
+pub fn json_line(value: &impl serde::Serialize) -> String {
+    harmless_json(serde_json::to_string(value).unwrap_or_default())
+}
+
+/// serde_json escapes only the control characters of ASCII.
+fn harmless_json(text: String) -> String {
     if !text.contains(is_harmful) {
         return text;
     }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use saltern_common::NodeId;
 use saltern_common::wire::Phase;
 use tokio::task::JoinSet;
@@ -33,21 +33,29 @@ impl Configuration {
         let mut next_poll = Instant::now() + POLL;
         let (mut tasks, mut events, mut results) =
             (JoinSet::new(), VecDeque::new(), Results::new());
+        let job = self.job.as_ref().context("a rollout is a job")?;
+        let unrecorded = parking_lot::Mutex::new(Vec::new());
         let mut finish = |node: NodeId, result: NodeResult<Applied>| {
             self.announce(&node, &result);
+            unrecorded.lock().push((node.clone(), result.eventful().to_record()));
             let ok = results.entry(node.clone()).or_insert(result).status == Status::Ok;
             Event::Finished { node, ok }
         };
         while !rollout.is_done() {
             tokio::select! {
                 Ok(node) = joins.recv() => events.push_back(Event::Connected(node)),
-                Some(done) = tasks.join_next() => events.push_back(match done? {
-                    (node, Phase::Stage, NodeResult { status: Status::Ok, .. }) => {
-                        self.caller.stage(&node, Stage::Enrolled, "waiting for the pools before it".to_owned());
-                        Event::Staged(node)
+                () = job.live.cancel.cancelled(), if !rollout.is_cancelled() => events.push_back(Event::Cancelled),
+                Some(first) = tasks.join_next() => {
+                    for done in [first].into_iter().chain(std::iter::from_fn(|| tasks.try_join_next())) {
+                        events.push_back(match done? {
+                            (node, Phase::Stage, NodeResult { status: Status::Ok, .. }) => {
+                                self.caller.stage(&node, Stage::Enrolled, "waiting for the pools before it".to_owned());
+                                Event::Staged(node)
+                            }
+                            (node, _, result) => finish(node, result),
+                        });
                     }
-                    (node, _, result) => finish(node, result),
-                }),
+                }
                 _ = ticks.tick() => {
                     let (here, away): (Vec<_>, Vec<_>) = rollout.awaited().into_iter().partition(|node| self.master.links.get(node).is_some());
                     events.extend(here.into_iter().map(Event::Connected));
@@ -77,12 +85,19 @@ impl Configuration {
                             events.push_back(finish(node, NodeResult::bare(Status::Skipped, why)));
                             continue;
                         }
+                        Action::Abandon(node) => {
+                            events.push_back(finish(
+                                node,
+                                NodeResult::bare(Status::Cancelled, "it was not started"),
+                            ));
+                            continue;
+                        }
                         Action::GiveUp(node) => {
-                            let why = match boots {
+                            let NoAnswer(status, why) = match boots {
                                 Some(machines) => machines.why_absent(&node).await,
-                                None => NoAnswer::offline(),
+                                None => self.master.why_unreachable(&node),
                             };
-                            events.push_back(finish(node, why.into()));
+                            events.push_back(finish(node, NodeResult::bare(status, why)));
                             continue;
                         }
                     };
@@ -91,6 +106,8 @@ impl Configuration {
                         .spawn(async move { (node.clone(), phase, this.visit(node, phase).await) });
                 }
             }
+            let fresh = std::mem::take(&mut *unrecorded.lock());
+            job.record(&fresh, &[], &self.caller).await;
         }
         Ok(results)
     }
@@ -113,7 +130,7 @@ impl Configuration {
         let (stage, detail) = match result.status {
             Status::Ok => (Stage::Healthy, Some(format!("{changed} changed"))),
             Status::Offline => (Stage::Offline, None),
-            Status::Skipped => (Stage::Skipped, result.message.clone()),
+            Status::Skipped | Status::Cancelled => (Stage::Skipped, result.message.clone()),
             _ => {
                 (Stage::Failed, (failed > 0).then(|| format!("{failed} failed, {changed} changed")))
             }

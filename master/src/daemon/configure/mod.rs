@@ -8,24 +8,26 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use saltern_common::report::Outcome;
+
 use saltern_common::wire::Phase;
 use saltern_common::{Hash, JobId, NodeId};
 use saltern_compile::target::Target;
 use saltern_compile::{Diagnostics, Fleet};
 
 use super::Master;
+use super::jobs::{Job, NewJob};
 use super::operator::Caller;
 use super::revisions::Loaded;
 use super::store::Setting;
-use crate::control::{Applied, JobReport, NodeResult, Status};
+use crate::control::{Applied, JobKind, JobReport, NodeResult, Status};
 
 pub type Results = BTreeMap<NodeId, NodeResult<Applied>>;
 
-/// One job's view of the world, shared by the work on all its nodes.
+/// One command's view of the world, shared by the work on all its nodes.
 pub struct Configuration {
     pub master: Arc<Master>,
-    pub job: JobId,
+    /// A preview is no job.
+    job: Option<Job>,
     pub revision: Arc<Loaded>,
     pub fleet: Arc<Fleet>,
     pub purpose: Purpose,
@@ -51,29 +53,49 @@ impl Configuration {
         fleet: Arc<Fleet>,
         purpose: Purpose,
         caller: &Caller,
-    ) -> Arc<Self> {
-        Arc::new(Self {
+    ) -> Self {
+        Self {
             master: master.clone(),
-            job: JobId::generate(),
+            job: None,
             revision,
             fleet,
             purpose,
             caller: caller.clone(),
             invalid: Default::default(),
-        })
+        }
     }
 
-    /// All at once, with no regard to the order of pools.
-    pub async fn visit_all(self: &Arc<Self>, nodes: &[NodeId], phase: Phase) -> Result<Results> {
+    pub fn into_job(self, command: &str, targets: &[NodeId]) -> Result<Arc<Self>> {
+        let command = format!("{command} (revision {})", self.revision.hash.short());
+        let new = NewJob { kind: JobKind::Apply, command, targets, order: None };
+        let job = self.master.begin_job(new, Some(self.revision.clone()), &self.caller)?;
+        Ok(Arc::new(Self { job: Some(job), ..self }))
+    }
+
+    pub fn report(&self, results: Results) -> JobReport<Applied> {
+        JobReport::new(
+            self.job.as_ref().map_or_else(JobId::generate, |job| job.id.clone()),
+            results,
+        )
+    }
+
+    /// All at once, since nothing is disturbed.
+    pub async fn preview(self: &Arc<Self>, nodes: &[NodeId]) -> Result<Results> {
         let tasks: Vec<_> = nodes
             .iter()
-            .map(|node| tokio::spawn(self.clone().visit(node.clone(), phase)))
+            .map(|node| tokio::spawn(self.clone().visit(node.clone(), Phase::Preview)))
             .collect();
         let mut results = Results::new();
         for (node, task) in nodes.iter().zip(tasks) {
-            results.insert(node.clone(), task.await?);
+            results.insert(node.clone(), NodeResult { provisional: false, ..task.await? });
         }
         Ok(results)
+    }
+
+    /// For those of the nodes that are connected now.
+    pub async fn commit(self: &Arc<Self>, nodes: &[NodeId]) -> Result<Results> {
+        let now = Instant::now();
+        self.roll_out(nodes.iter().map(|node| (node.clone(), now)).collect(), None).await
     }
 
     /// How many nodes' catalogs did not compile, and all the reasons.
@@ -81,33 +103,6 @@ impl Configuration {
         let (invalid, mut all) = (self.invalid.lock(), Diagnostics::default());
         invalid.iter().for_each(|problems| all.merge(problems.clone()));
         (invalid.len(), all)
-    }
-
-    pub fn record_start(&self, command: &str) -> Result<()> {
-        self.master.store.add_job(
-            &self.job,
-            &self.caller.name,
-            &format!("{command} (revision {})", self.revision.hash.short()),
-        )
-    }
-
-    pub fn record_end(&self, results: &Results) {
-        let eventful = |result: &NodeResult<Applied>| {
-            let resources = result
-                .details
-                .resources
-                .iter()
-                .filter(|it| it.status != Outcome::Unchanged)
-                .cloned()
-                .collect();
-            let details = Applied { resources, released: Vec::new(), ..result.details };
-            NodeResult { status: result.status, message: result.message.clone(), details }
-        };
-        self.master.record_results(
-            &self.job,
-            &results.iter().map(|(node, result)| (node.clone(), eventful(result))).collect(),
-            &self.caller,
-        );
     }
 
     /// What went well everywhere is approved for the nodes that were away, and for nodes to come.
@@ -120,9 +115,12 @@ impl Configuration {
         {
             return Ok(());
         }
-        self.master
-            .store
-            .approve(&with(Status::Offline).collect::<Vec<_>>(), self.revision.hash)?;
+        self.master.store.approve(
+            &with(Status::Offline)
+                .filter(|node| self.fleet.member(node).is_some())
+                .collect::<Vec<_>>(),
+            self.revision.hash,
+        )?;
         let succeeded: BTreeSet<_> = with(Status::Ok).collect();
         let mut pools: BTreeMap<&str, bool> = BTreeMap::new();
         for member in self.fleet.members() {
@@ -161,16 +159,16 @@ impl Master {
             state.map_or(Purpose::Push, Purpose::Trial),
             caller,
         );
-        let results = if dry_run {
-            configuration.visit_all(&selection.nodes, Phase::Preview).await?
+        let targets = selection.all();
+        let configuration = if dry_run {
+            Arc::new(configuration)
         } else {
-            configuration.record_start(&command)?;
-            let now = Instant::now();
-            let results = configuration
-                .roll_out(selection.nodes.iter().map(|node| (node.clone(), now)).collect(), None)
-                .await?;
-            configuration.record_end(&results);
-            results
+            configuration.into_job(&command, &targets)?
+        };
+        let results = if dry_run {
+            configuration.preview(&targets).await?
+        } else {
+            configuration.commit(&targets).await?
         };
         // One node's odd facts fail that node. If no node got a catalog, the files are at fault.
         let (invalid, problems) = configuration.invalid();
@@ -187,6 +185,6 @@ impl Master {
             self.store.set(Setting::LatestRevision, Some(configuration.revision.hash))?;
             configuration.approve_beyond(&results)?;
         }
-        Ok(selection.report(configuration.job.clone(), results))
+        Ok(configuration.report(results))
     }
 }

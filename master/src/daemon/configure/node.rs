@@ -2,28 +2,26 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use saltern_common::NodeId;
+use saltern_common::catalog::Catalog;
 use saltern_common::facts::Facts;
 use saltern_common::report::{Outcome, ResourceReport};
-use saltern_common::wire::{Phase, Progress, Reply, Request, Task};
+use saltern_common::wire::{Phase, Progress, Request, Task};
 use saltern_compile::Compiled;
 use tokio::sync::OwnedMutexGuard;
 
 use super::{Configuration, Purpose};
 use crate::control::{Applied, Event, Health, NodeResult, Stage, Status, now};
-use crate::daemon::links::{Link, NoAnswer};
-
-/// Each resource has a limit of its own. This one is for a minion that has hung.
-const LONGEST_RUN: Duration = Duration::from_secs(6 * 3600);
+use crate::daemon::jobs::{self, Delivery, LONGEST_JOB, RETURN_PATIENCE};
+use crate::daemon::links::{Contents, Link, NoAnswer};
 
 impl Configuration {
     pub async fn visit(self: Arc<Self>, node: NodeId, phase: Phase) -> NodeResult<Applied> {
         self.try_visit(&node, phase).await.unwrap_or_else(|NoAnswer(status, mut why)| {
             self.revision.scrubber.scrub(&mut why);
-            NodeResult::bare(status, why)
+            NoAnswer(status, why).into()
         })
     }
 
@@ -41,6 +39,7 @@ impl Configuration {
             ));
         }
         let Compiled { catalog, contents } = self.compile(node, facts).await?;
+        let earlier = store.node(node)?.revision;
         if phase == Phase::Commit && self.purpose == Purpose::Push {
             store.approve(&[node], hash)?;
         }
@@ -51,17 +50,19 @@ impl Configuration {
             .filter(|it| !it.part_of_another)
             .map(|it| it.id.clone())
             .collect();
-        let _grant = link.grant(Arc::new(contents));
-        let request = Request::Job { id: self.job.clone(), task: Task::Apply { catalog, phase } };
-        let Reply::Applied(mut reports) = link
-            .request(&request, LONGEST_RUN, |progress| self.relay(node, phase, progress))
-            .await?
-        else {
-            return Err(NoAnswer::unexpected());
-        };
-        reports.iter_mut().for_each(|report| self.revision.scrubber.scrub_report(report));
-        let mut result = NodeResult::from(reports);
-        if matches!(self.purpose, Purpose::Trial(_)) || phase == Phase::Stage {
+        let mut result = self.send(&link, catalog, Arc::new(contents), phase).await?;
+        if result.status == Status::Cancelled && phase == Phase::Commit {
+            // It must not be finished behind the back of whoever stopped it.
+            let health = Health {
+                checked: Some(now()),
+                failed: vec!["its last apply was cancelled".to_owned()],
+                drift: Vec::new(),
+            };
+            store.withdraw_approval(node, hash, earlier, &health)?;
+        }
+        let ran_to_its_end =
+            matches!(result.status, Status::Ok | Status::Failed) && result.message.is_none();
+        if matches!(self.purpose, Purpose::Trial(_)) || phase == Phase::Stage || !ran_to_its_end {
             return Ok(result);
         }
         let present: HashSet<_> =
@@ -80,6 +81,43 @@ impl Configuration {
         Ok(result)
     }
 
+    async fn send(
+        &self,
+        link: &Link,
+        catalog: Catalog,
+        contents: Contents,
+        phase: Phase,
+    ) -> Result<NodeResult<Applied>, NoAnswer> {
+        let relay = |progress| self.relay(&link.node, phase, progress);
+        let reply = match self.job.as_ref().filter(|_| phase == Phase::Commit) {
+            Some(job) => {
+                let request = &Request::Job { id: job.id.clone(), task: Task::Commit(catalog) };
+                job.deliver(
+                    &link.node,
+                    Delivery {
+                        request,
+                        contents,
+                        patience: LONGEST_JOB,
+                        return_patience: RETURN_PATIENCE,
+                    },
+                    relay,
+                )
+                .await?
+            }
+            None => {
+                let _grant = link.grant(contents);
+                let request = if phase == Phase::Stage {
+                    Request::Stage(catalog)
+                } else {
+                    Request::Preview(catalog)
+                };
+                link.request(&request, LONGEST_JOB, relay).await?
+            }
+        };
+        let cancelled = self.job.as_ref().is_some_and(|job| job.live.cancel.is_cancelled());
+        Ok(jobs::applied(reply, cancelled, &self.revision.scrubber))
+    }
+
     /// Nothing has been started yet, so a minion that has restarted meanwhile is simply asked again.
     async fn take_turn(
         &self,
@@ -88,7 +126,7 @@ impl Configuration {
     ) -> Result<(Arc<Link>, Option<OwnedMutexGuard<()>>, Facts), NoAnswer> {
         let mut reconnections = 0;
         loop {
-            let link = self.master.links.reach(node)?;
+            let link = self.master.reach(node)?;
             let turn = match link.turn.clone().try_lock_owned() {
                 Ok(turn) => Some(turn),
                 Err(_) if phase == Phase::Preview && self.purpose != Purpose::Upkeep => None,
@@ -119,19 +157,13 @@ impl Configuration {
         Ok(tokio::task::spawn_blocking(compile).await.map_err(anyhow::Error::from)??)
     }
 
-    fn relay(&self, node: &NodeId, phase: Phase, progress: Progress) {
+    fn relay(&self, node: &NodeId, phase: Phase, mut progress: Progress) {
         let stage = if phase == Phase::Stage { Stage::Enrolled } else { Stage::Configuring };
-        match progress {
-            _ if phase == Phase::Preview => {}
-            Progress::Queued => {
-                self.caller.stage(node, stage, "queued behind another apply".to_owned())
-            }
-            Progress::Working(what) => self.caller.stage(node, stage, what),
-            Progress::Resource(mut report) => {
-                self.revision.scrubber.scrub_report(&mut report);
-                self.caller.tell(Event::Resource { node: node.clone(), report });
-            }
+        if let Progress::Resource(report) = &mut progress {
+            self.revision.scrubber.scrub_report(report);
         }
+        let event = Event::of_progress(node, stage, progress).filter(|_| phase != Phase::Preview);
+        event.into_iter().for_each(|event| self.caller.tell(event));
     }
 }
 

@@ -2,12 +2,10 @@ use anyhow::Result;
 use rusqlite::Row;
 use saltern_common::{Hash, NodeId};
 
-use super::{Store, maybe_parsed, parsed, seconds, time};
+use super::{Store, Writer, maybe_parsed, parsed, time};
 use crate::control::{Key, KeyState, word};
 
 const MOST_PENDING: i64 = 1000;
-/// A minion that is still there asks again.
-const PENDING_LIFETIME: i64 = 7 * 86_400;
 
 fn key(row: &Row) -> Result<Key> {
     Ok(Key {
@@ -18,6 +16,27 @@ fn key(row: &Row) -> Result<Key> {
         source: parsed(row, 4)?,
         first_seen: time(row, 5)?,
     })
+}
+
+impl Writer<'_> {
+    pub(super) fn put_key(&self, key: &Key) -> Result<()> {
+        let (fingerprint, instance) =
+            (key.fingerprint.to_string(), key.instance.as_ref().map(|id| id.as_str()));
+        self.execute(
+            "INSERT INTO keys VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+             ON CONFLICT (fingerprint) DO UPDATE SET node = ?2, state = ?3, instance = ?4",
+            (
+                &fingerprint,
+                key.id.as_str(),
+                word(key.state),
+                instance,
+                key.source.to_string(),
+                key.first_seen as i64,
+            ),
+        )?;
+        let enrolled = instance.filter(|_| key.state == KeyState::Accepted);
+        self.execute("UPDATE instances SET enrolled_key = ? WHERE id = ?", (&fingerprint, enrolled))
+    }
 }
 
 impl Store {
@@ -33,37 +52,70 @@ impl Store {
         self.first("SELECT * FROM keys WHERE node = ? AND state = 'accepted'", [node.as_str()], key)
     }
 
-    /// Past the limit on pending keys, the address that has the most loses its oldest, so a flood
-    /// pushes out only itself.
     pub fn put_keys(&self, keys: &[Key]) -> Result<()> {
-        self.write(|writer| {
-            for key in keys {
-                let (fingerprint, instance) = (key.fingerprint.to_string(), key.instance.as_ref().map(|id| id.as_str()));
-                let row = (&fingerprint, key.id.as_str(), word(key.state), instance, key.source.to_string(), key.first_seen as i64);
-                writer.execute("INSERT INTO keys VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (fingerprint) DO UPDATE SET node = ?2, state = ?3, instance = ?4", row)?;
-                if key.state == KeyState::Accepted {
-                    writer.execute("UPDATE instances SET enrolled_key = ? WHERE id = ?", (&fingerprint, instance))?;
-                }
-            }
-            if keys.iter().all(|key| key.state != KeyState::Pending) {
-                return Ok(());
-            }
-            writer.execute("DELETE FROM keys WHERE state = 'pending' AND first_seen < ?", [seconds() - PENDING_LIFETIME])?;
-            writer.execute(
-                "DELETE FROM keys WHERE (SELECT count(*) FROM keys WHERE state = 'pending') > ? AND rowid = (
-                     SELECT min(rowid) FROM keys WHERE state = 'pending' GROUP BY source ORDER BY count(*) DESC, min(rowid) LIMIT 1)",
-                [MOST_PENDING],
-            )
-        })
+        self.write(|writer| keys.iter().try_for_each(|key| writer.put_key(key)))
     }
 
-    /// What is known of a node goes with its key, so that its next owner inherits nothing.
+    /// Past the limit on pending keys, the address that has the most loses its oldest, so a flood
+    /// pushes out only itself. Gives the key that was dropped.
+    pub fn bound_pending(&self) -> Result<Option<Hash>> {
+        self.first(
+            "DELETE FROM keys WHERE (SELECT count(*) FROM keys WHERE state = 'pending') > ?
+                 AND rowid = (SELECT min(rowid) FROM keys WHERE state = 'pending'
+                              GROUP BY source ORDER BY count(*) DESC, min(rowid) LIMIT 1)
+             RETURNING fingerprint",
+            [MOST_PENDING],
+            |row| parsed(row, 0),
+        )
+    }
+
+    pub fn expire_pending(&self, seen_before: i64) -> Result<Vec<Hash>> {
+        self.query(
+            "DELETE FROM keys WHERE state = 'pending' AND first_seen < ? RETURNING fingerprint",
+            [seen_before],
+            |row| parsed(row, 0),
+        )
+    }
+
+    /// What is known of a node goes with its key, so that the name's next owner inherits nothing.
     pub fn delete_keys(&self, keys: &[Key]) -> Result<()> {
+        let is_unowned = "NOT EXISTS (SELECT 1 FROM keys WHERE node = ?1 AND state = 'accepted')";
+        let forget = format!("DELETE FROM nodes WHERE id = ?1 AND {is_unowned}");
+        let stop_waiting = format!(
+            "UPDATE targets SET state = 'done', result = json_remove(result, '$.provisional')
+             WHERE node = ?1 AND state = 'unheard' AND {is_unowned}"
+        );
         self.write(|writer| {
             keys.iter().try_for_each(|key| {
-                writer.execute("DELETE FROM keys WHERE fingerprint = ?", [key.fingerprint.to_string()])?;
-                writer.execute("DELETE FROM nodes WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM keys WHERE node = ?1 AND state = 'accepted')", [key.id.as_str()])
+                writer.execute(
+                    "DELETE FROM keys WHERE fingerprint = ?",
+                    [key.fingerprint.to_string()],
+                )?;
+                writer.execute(&forget, [key.id.as_str()])?;
+                writer.execute(&stop_waiting, [key.id.as_str()])
             })
         })
     }
+}
+
+#[test]
+fn a_pending_key_expires_and_an_accepted_one_does_not() {
+    let store = Store::open(":memory:".as_ref()).unwrap();
+    let key = |name: &str, state, first_seen| Key {
+        id: name.parse().unwrap(),
+        state,
+        fingerprint: Hash::of(name),
+        instance: None,
+        source: [10, 0, 0, 1].into(),
+        first_seen,
+    };
+    store
+        .put_keys(&[
+            key("old", KeyState::Pending, 10),
+            key("new", KeyState::Pending, 30),
+            key("kept", KeyState::Accepted, 10),
+        ])
+        .unwrap();
+    assert_eq!(store.expire_pending(20).unwrap(), [Hash::of("old")]);
+    assert_eq!(store.keys().unwrap().len(), 2);
 }

@@ -4,7 +4,9 @@ mod jobs;
 mod keys;
 mod machines;
 mod nodes;
+mod tokens;
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -15,6 +17,7 @@ use saltern_common::Hash;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::jobs::{Retention, Unfinished};
 pub use self::machines::LaunchRecord;
 use crate::control::{Revision, now, word};
 
@@ -46,7 +49,8 @@ impl Store {
                 MIGRATIONS.len()
             );
             connection.execute_batch(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;",
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
+                 PRAGMA secure_delete = FAST;",
             )?;
             connection.set_prepared_statement_cache_capacity(64);
             for (done, migration) in MIGRATIONS.iter().enumerate().skip(version) {
@@ -108,10 +112,33 @@ impl Store {
         self.execute(sql, [word(name), serde_json::to_string(&value)?])
     }
 
+    /// Also keeps it from being pruned for a while.
     pub fn has_revision(&self, hash: Hash) -> Result<bool> {
+        self.execute(
+            "UPDATE revisions SET uploaded = ?1 WHERE hash = ?2 AND uploaded < ?1 - 3600",
+            (seconds(), hash.to_string()),
+        )?;
         Ok(self
             .first("SELECT 1 FROM revisions WHERE hash = ?", [hash.to_string()], |_| Ok(()))?
             .is_some())
+    }
+
+    /// Keeps those that anything refers to, those uploaded since `since`, and the newest `spare`.
+    pub fn prune_revisions(&self, spare: i64, since: i64) -> Result<()> {
+        self.execute(
+            "DELETE FROM revisions WHERE uploaded < ?
+                 AND hash NOT IN (SELECT hash FROM revisions ORDER BY uploaded DESC LIMIT ?)
+                 AND hash NOT IN (SELECT revision FROM nodes WHERE revision IS NOT NULL)
+                 AND hash NOT IN (SELECT revision FROM pools)
+                 AND NOT EXISTS (SELECT 1 FROM settings WHERE instr(value, hash))",
+            [since, spare],
+        )
+    }
+
+    pub fn content_in_use(&self) -> Result<HashSet<Hash>> {
+        let sql = "SELECT DISTINCT file.value ->> '$.content.hash'
+                   FROM revisions, json_each(manifest, '$.files') AS file";
+        Ok(self.query(sql, [], |row| parsed(row, 0))?.into_iter().collect())
     }
 
     pub fn revision(&self, hash: Hash) -> Result<Revision> {

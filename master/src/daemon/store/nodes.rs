@@ -1,12 +1,12 @@
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
 use anyhow::Result;
 use saltern_common::facts::Facts;
 use saltern_common::{Hash, NodeId};
 
-use super::{Store, json, maybe_parsed, parsed};
-use crate::control::Health;
+use super::{Store, Writer, json, maybe_parsed, parsed};
+use crate::control::{Health, Labels};
 
 #[derive(Clone, Debug, Default)]
 pub struct NodeRecord {
@@ -18,6 +18,14 @@ pub struct NodeRecord {
 fn record(row: &rusqlite::Row) -> Result<(NodeId, NodeRecord)> {
     let health = json::<Option<_>>(row, 3)?.unwrap_or_default();
     Ok((parsed(row, 0)?, NodeRecord { revision: maybe_parsed(row, 1)?, owed: row.get(2)?, health }))
+}
+
+impl Writer<'_> {
+    pub(super) fn set_labels(&self, node: &NodeId, labels: &Labels) -> Result<()> {
+        let sql =
+            "INSERT INTO nodes (id, labels) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET labels = ?2";
+        self.execute(sql, (node.as_str(), serde_json::to_string(labels)?))
+    }
 }
 
 impl Store {
@@ -45,14 +53,21 @@ impl Store {
         })
     }
 
-    /// Where each node last connected from.
-    pub fn addresses(&self) -> Result<HashMap<NodeId, IpAddr>> {
-        Ok(self
-            .query("SELECT id, address FROM nodes WHERE address IS NOT NULL", [], |row| {
-                Ok((parsed(row, 0)?, parsed(row, 1)?))
-            })?
-            .into_iter()
-            .collect())
+    /// Where each node last connected from, and its labels.
+    pub fn whereabouts(&self) -> Result<HashMap<NodeId, (Option<IpAddr>, Labels)>> {
+        let row = |row: &rusqlite::Row| {
+            Ok((
+                parsed(row, 0)?,
+                (maybe_parsed(row, 1)?, json::<Option<_>>(row, 2)?.unwrap_or_default()),
+            ))
+        };
+        Ok(self.query("SELECT id, address, labels FROM nodes", [], row)?.into_iter().collect())
+    }
+
+    pub fn set_labels(&self, labels: &BTreeMap<NodeId, Labels>) -> Result<()> {
+        self.write(|writer| {
+            labels.iter().try_for_each(|(node, labels)| writer.set_labels(node, labels))
+        })
     }
 
     pub fn facts(&self, id: &NodeId) -> Result<Option<Facts>> {
@@ -76,6 +91,25 @@ impl Store {
         self.write(|writer| {
             ids.iter().try_for_each(|id| writer.execute(sql, (id.as_str(), revision.to_string())))
         })
+    }
+
+    /// Goes back to the revision that the node had, and leaves nothing owed.
+    pub fn withdraw_approval(
+        &self,
+        id: &NodeId,
+        revision: Hash,
+        earlier: Option<Hash>,
+        health: &Health,
+    ) -> Result<()> {
+        self.execute(
+            "UPDATE nodes SET revision = ?3, owed = 0, health = ?4 WHERE id = ?1 AND revision = ?2",
+            (
+                id.as_str(),
+                revision.to_string(),
+                earlier.map(|hash| hash.to_string()),
+                serde_json::to_string(health)?,
+            ),
+        )
     }
 
     pub fn resources(&self, id: &NodeId) -> Result<Vec<String>> {

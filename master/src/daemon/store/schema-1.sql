@@ -16,6 +16,7 @@ CREATE TABLE nodes (
     id TEXT PRIMARY KEY,
     address TEXT,
     facts TEXT,
+    labels TEXT,
     -- The revision that is approved for the node, and whether it has yet to be applied there.
     revision TEXT REFERENCES revisions,
     owed INTEGER NOT NULL DEFAULT 0,
@@ -24,7 +25,7 @@ CREATE TABLE nodes (
     health TEXT
 ) STRICT;
 
-CREATE TABLE revisions (hash TEXT PRIMARY KEY, created INTEGER NOT NULL, manifest TEXT NOT NULL) STRICT;
+CREATE TABLE revisions (hash TEXT PRIMARY KEY, uploaded INTEGER NOT NULL, manifest TEXT NOT NULL) STRICT;
 
 -- The last revision that succeeded on all of a pool.
 CREATE TABLE pools (name TEXT PRIMARY KEY, revision TEXT NOT NULL REFERENCES revisions) STRICT;
@@ -47,16 +48,32 @@ CREATE TABLE instances (
     instance TEXT NOT NULL
 ) STRICT;
 
+CREATE TABLE tokens (hash TEXT PRIMARY KEY, token TEXT NOT NULL) STRICT;
+
 CREATE TABLE jobs (
     id TEXT PRIMARY KEY,
-    started INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    command TEXT NOT NULL,
     operator TEXT NOT NULL,
-    command TEXT NOT NULL
+    started INTEGER NOT NULL,
+    touched INTEGER NOT NULL,
+    finished INTEGER,
+    cancelled INTEGER NOT NULL DEFAULT 0,
+    -- How many results have been stored, and their bytes.
+    results INTEGER NOT NULL DEFAULT 0,
+    size INTEGER NOT NULL DEFAULT 0,
+    -- What it takes to go on after a restart; kept only until the job is finished.
+    job_order TEXT
 ) STRICT;
 
-CREATE TABLE results (
+CREATE TABLE targets (
     job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
     node TEXT NOT NULL,
-    result TEXT NOT NULL,
+    state TEXT NOT NULL CHECK (state IN ('waiting', 'sent', 'unheard', 'done')),
+    status TEXT,
+    sequence INTEGER,
+    result TEXT,
     PRIMARY KEY (job, node)
 ) STRICT;
+CREATE INDEX targets_in_order ON targets (job, sequence);
+CREATE INDEX unheard_targets ON targets (node) WHERE state = 'unheard';

@@ -1,0 +1,125 @@
+//! What the master can have a node do.
+
+use std::io::{Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use quinn::{Connection, SendStream};
+use saltern_common::catalog::Catalog;
+use saltern_common::frame;
+use saltern_common::hash::Hasher;
+use saltern_common::values::{AbsPath, Bytes, Mode};
+use saltern_common::wire::{Phase, Program, Progress, Reply, Run};
+use tempfile::NamedTempFile;
+
+use super::Work;
+use super::fetch::FromMaster;
+use crate::disk::Disk;
+use crate::harness::Engine;
+use crate::process::Process;
+use crate::{Host, accounts};
+
+pub(super) async fn apply(
+    engine: Arc<Engine>,
+    catalog: Catalog,
+    phase: Phase,
+    connection: Connection,
+    work: Work,
+) -> Result<Reply> {
+    let apply = move || {
+        let report = |progress| drop(work.progress.send(progress));
+        let reports =
+            engine.run(&catalog, phase, &FromMaster(connection), &report, work.cancel.clone())?;
+        Ok(Reply::Applied { reports, cancelled: work.cancel.is_cancelled() })
+    };
+    tokio::task::spawn_blocking(apply).await?
+}
+
+pub(super) async fn run(host: &Host, run: Run, work: &Work) -> Result<Reply> {
+    let host = Host { cancel: work.cancel.clone(), ..host.clone() };
+    let (argv, _script) = match &run.program {
+        Program::Command(command) => {
+            (command.argv().into_iter().map(str::to_owned).collect(), None)
+        }
+        Program::Script { text, arguments } => {
+            let file = script_file(&host, text, &run)?;
+            // Through its interpreter, since the folder may be mounted `noexec`.
+            let line =
+                text.strip_prefix("#!").and_then(|rest| rest.lines().next()).unwrap_or("/bin/sh");
+            let interpreter = line.trim().splitn(2, [' ', '\t']).map(|word| word.trim().to_owned());
+            (
+                interpreter
+                    .chain([file.path().display().to_string()])
+                    .chain(arguments.clone())
+                    .collect::<Vec<_>>(),
+                Some(file),
+            )
+        }
+    };
+    let process = Process::new(&host, argv)
+        .user(run.user.as_ref())
+        .cwd(run.cwd.as_ref())
+        .env(&run.env)
+        .timeout(run.timeout);
+    let relay = |stream, bytes: &[u8]| {
+        drop(work.progress.send(Progress::Output(stream, Bytes(bytes.to_vec()))))
+    };
+    let stdin = run.stdin.as_ref().map(|bytes| &bytes.0[..]);
+    Ok(Reply::Ran(process.converse(stdin, run.output_limit, run.live.then_some(&relay)).await?))
+}
+
+fn script_file(host: &Host, text: &str, run: &Run) -> Result<NamedTempFile> {
+    let mut file = NamedTempFile::with_prefix_in("saltern-", host.root().join("tmp"))
+        .context("cannot write the script")?;
+    file.write_all(text.as_bytes())?;
+    if let Some(name) = run.user.as_ref().filter(|_| host.sandbox.is_none()) {
+        std::os::unix::fs::fchown(
+            file.as_file(),
+            Some(accounts::Credentials::of(name)?.user.uid.as_raw()),
+            None,
+        )?;
+    }
+    Ok(file)
+}
+
+/// Returns only if the machine does not go down. The minion of the next boot gives the result.
+pub(super) async fn reboot(host: &Host) -> Result<Reply> {
+    ensure!(host.sandbox.is_none(), "a sandbox node has no machine of its own to reboot");
+    let argv: &[&str] = if host.has_systemd() { &["systemctl", "reboot"] } else { &["reboot"] };
+    let ran = Process::tool(host, argv).output().await?;
+    // A signal is the shutdown itself, ending this command along with the rest.
+    if (1..128).contains(&ran.exit_code) {
+        bail!("{} failed: {}", argv.join(" "), crate::process::text(&ran.stderr).trim());
+    }
+    tokio::time::sleep(std::time::Duration::from_secs(1800)).await;
+    bail!("the machine has not gone down")
+}
+
+/// The kernel's ID for this boot, and when process 1 started, which is what changes in a container.
+pub(super) fn this_boot() -> String {
+    let read = |path| std::fs::read_to_string(path).unwrap_or_default();
+    let init = read("/proc/1/stat");
+    let started = init.rsplit(')').next().and_then(|fields| fields.split_whitespace().nth(19));
+    format!("{} {}", read("/proc/sys/kernel/random/boot_id").trim(), started.unwrap_or_default())
+}
+
+pub(super) async fn read(host: &Host, path: &AbsPath, send: &mut SendStream) -> Result<Reply> {
+    let entry =
+        Disk::new(host)?.entry(path)?.with_context(|| format!("there is no file {path}"))?;
+    let (mut file, mut hasher) = (entry.reader()?, Hasher::new(std::io::sink()));
+    // A log may grow for ever, so only what it had at the start is sent. Files under /proc claim no size.
+    let mut left = Some(entry.metadata.len()).filter(|size| *size > 0).unwrap_or(16 << 20);
+    loop {
+        let mut chunk = Vec::new();
+        if Read::by_ref(&mut file).take(left.min(192 << 10)).read_to_end(&mut chunk)? == 0 {
+            return Ok(Reply::Read {
+                hash: hasher.finish().0,
+                mode: Mode::new(entry.metadata.mode()),
+            });
+        }
+        left -= chunk.len() as u64;
+        hasher.write_all(&chunk)?;
+        frame::send(send, &Reply::Progress(Progress::Data(Bytes(chunk)))).await?;
+    }
+}
