@@ -143,8 +143,8 @@ fn no_job_runs_twice_or_loses_its_result() {
             .insert(number, fleet.project.saltern(&arguments).ok().stdout.trim().to_owned());
         let (node, host) = (random.usize(0..MINIONS), random.u8(1..250));
         let fault = match random.u8(0..40) {
-            0 => ("master killed", fleet.restart_master()),
-            1..=3 => ("minion killed", fleet.restart_minion(node % FIRST_SPARED)),
+            0..=1 => ("master killed", fleet.restart_master()),
+            2..=3 => ("minion killed", fleet.restart_minion(node % FIRST_SPARED)),
             4..=5 => ("partition", fleet.lose_packets(node, 1.0)),
             6..=7 => ("loss", fleet.lose_packets(node, 0.2)),
             8..=9 => ("new address", fleet.move_minion(node, host)),

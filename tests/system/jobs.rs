@@ -5,7 +5,17 @@ use std::os::unix::fs::PermissionsExt;
 use nix::sys::signal::Signal;
 use serde_json::{Value as Json, json};
 
-use crate::rig::{Project, kill, processes_of, wait_until};
+use crate::rig::{Project, Running, kill, processes_of, wait_until};
+
+/// Unlike sandbox nodes, these can write in the project's folder.
+fn with_minions(count: usize) -> (Project, Vec<Running>) {
+    let project = Project::plain_master("127.0.0.1:0");
+    let ids = (1..=count).map(|number| format!("n-{number:02}"));
+    let minions = ids.map(|id| project.start_minion(&id, &id)).collect();
+    wait_until("all have asked", || project.keys().len() == count);
+    project.saltern(&["key", "accept", "--yes", "*"]).ok();
+    (project, minions)
+}
 
 /// A command that notes its start in `starts`, and goes on when there is a file `go`.
 fn held(project: &Project) -> String {
@@ -30,7 +40,7 @@ fn statuses(report: &Json) -> Vec<&str> {
 
 #[test]
 fn a_command_gets_its_folder_environment_and_input() {
-    let project = Project::with_nodes(1);
+    let (project, _minions) = with_minions(1);
     let stdout = |report: Json| report["nodes"]["n-01"]["stdout"].clone();
     let here = project.path("states");
     let here = here.to_str().unwrap();
@@ -77,7 +87,7 @@ fn the_exit_code_is_0_only_if_all_went_well_in_every_mode() {
 
 #[test]
 fn output_comes_live_and_a_reader_that_is_stuck_holds_up_nobody() {
-    let project = Project::with_nodes(2);
+    let (project, _minions) = with_minions(2);
     let mut live = project.start(&["run", "*", "--live", "--", &held(&project)], "live.log");
     wait_until("both have spoken", || project.read("live.log").matches("| begun").count() == 2);
     project.write("go", "");
@@ -85,7 +95,7 @@ fn output_comes_live_and_a_reader_that_is_stuck_holds_up_nobody() {
     assert_eq!(project.read("live.log").matches("n-02| ended").count(), 1);
 
     let mut stuck = project.command(&["run", "*", "--live", "--", "seq 3000000"]);
-    let _stuck = crate::rig::Running(stuck.stdout(std::process::Stdio::piped()).spawn().unwrap());
+    let _stuck = Running(stuck.stdout(std::process::Stdio::piped()).spawn().unwrap());
     wait_until("its job is over", || {
         let last = &project.json(&["job", "list"])["jobs"][0];
         last["command"].to_string().contains("seq") && last["counts"] == json!({"ok": 2})
@@ -95,7 +105,7 @@ fn output_comes_live_and_a_reader_that_is_stuck_holds_up_nobody() {
 
 #[test]
 fn a_batch_is_never_exceeded_and_lists_what_it_left() {
-    let project = Project::with_nodes(5);
+    let (project, _minions) = with_minions(5);
     let log = project.path("log");
     let command = format!(
         "echo + >>{log:?}; until test $(grep -c + {log:?}) -ge 2; do sleep 0.01; done; echo - >>{log:?}"
@@ -117,7 +127,7 @@ fn a_batch_is_never_exceeded_and_lists_what_it_left() {
 
 #[test]
 fn ctrl_c_leaves_the_job_and_cancel_ends_its_whole_process_group() {
-    let project = Project::with_nodes(2);
+    let (project, _minions) = with_minions(2);
     let command = format!("({0}) & {0}", held(&project));
     let mut run = project.start(&["run", "*", "--batch", "1", "--", &command], "run.log");
     wait_for_starts(&project, 2);
@@ -137,11 +147,13 @@ fn ctrl_c_leaves_the_job_and_cancel_ends_its_whole_process_group() {
 
 #[test]
 fn a_result_outlasts_the_master_and_a_minions_crash_is_interrupted() {
-    let project = Project::with_nodes(2);
+    let (project, _minions) = with_minions(2);
     let job = submit(&project, &["*", "--batch", "1", "--", &held(&project)]);
     wait_for_starts(&project, 1);
-    kill(project.master()["pid"].as_u64().unwrap());
+    let master = project.master();
+    kill(master["pid"].as_u64().unwrap());
     project.write("go", "");
+    project.saltern(&["set", &format!("master.listen={}", master["address"])]).ok();
     project.saltern(&["up", "--yes"]).ok();
     let report = project.json(&["job", "attach", &job]);
     assert_eq!(statuses(&report), ["ok", "ok"]);
@@ -153,7 +165,7 @@ fn a_result_outlasts_the_master_and_a_minions_crash_is_interrupted() {
     wait_for_starts(&project, 3);
     kill(project.read("starts").lines().last().unwrap().parse().unwrap());
     project.write("go", "");
-    wait_until("n-01 is back", || project.saltern(&["up", "--yes"]).code == Some(0));
+    let _again = project.start_minion("n-01", "n-01");
     wait_until("its own result is in", || {
         project.saltern(&["job", "attach", &job]).exits(1).text().contains("its minion ended")
     });

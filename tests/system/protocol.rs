@@ -28,7 +28,7 @@ fn next_request(connection: &Connection) -> (Talk, Request) {
 }
 
 fn run_task(command: &str) -> Json {
-    json!({"run": {"program": {"command": command}, "timeout": 60, "env": {}, "output_limit": 99, "live": false}})
+    json!({"run": {"program": {"command": command}, "timeout": "60s", "env": {}, "output_limit": 99, "live": false}})
 }
 
 /// One of each kind that minions, masters and operators send.
@@ -71,8 +71,10 @@ fn every_message(content: Hash, job: &str) -> Vec<Json> {
 #[test]
 fn no_message_gets_any_peer_what_is_another_nodes() {
     let project = Project::plain_master("127.0.0.1:0");
-    project.saltern_with_input(&["secret", "set", "password"], SECRET).ok();
-    project.write("states/app.toml", "[file.\"/etc/db\"]\ncontent = \"{{secrets.password}}\"\n");
+    project.saltern_with_input(&["secret", "set", "password", "--node", "db"], SECRET).ok();
+    let state =
+        "[file.\"/etc/db\"]\nwhen = '{{eq node.id \"db\"}}'\ncontent = '{{secrets.password}}'\n";
+    project.write("states/app.toml", state);
     let (_db, db) = Peer::enrolled(&project, "db");
     let [accepted, deleted] = ["accepted", "deleted"].map(|id| Peer::enrolled(&project, id).0);
     let [unknown, pending, rejected] =

@@ -17,7 +17,10 @@ use super::Project;
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     static RUNTIME: LazyLock<tokio::runtime::Runtime> =
         LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
-    RUNTIME.block_on(future)
+    let patience = std::time::Duration::from_secs(180);
+    RUNTIME
+        .block_on(async { tokio::time::timeout(patience, future).await })
+        .expect("gave up waiting")
 }
 
 pub fn new_key() -> KeyPair {

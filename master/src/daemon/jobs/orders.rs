@@ -123,6 +123,11 @@ impl Driver {
             let mut starting = Vec::new();
             while let Some(next) = batch.next() {
                 match next {
+                    Next::Leave(node, Status::Skipped, _)
+                        if job.master.links.get(&node).is_none() =>
+                    {
+                        results.push((node.clone(), job.master.why_unreachable(&node).into()))
+                    }
                     Next::Leave(node, status, why) => {
                         results.push((node, Record::bare(status, why)))
                     }
