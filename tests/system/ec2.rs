@@ -238,3 +238,20 @@ fn an_instance_does_not_run_a_minion_with_the_wrong_hash() {
     project.saltern(&["up", "--yes"]).exits(1).says("is not the minion that the master named");
     assert_eq!(node_names(&project), ["node-01"]);
 }
+
+#[test]
+fn a_project_without_the_clusters_authority_neither_doubles_nor_destroys_it() {
+    let stand_in = StandIn::start(0, None).unwrap();
+    let (first, second) = (of_records(&stand_in), of_records(&stand_in));
+    first.saltern(&["set", "name=shop"]).ok();
+    up(&first);
+    second.saltern(&["set", "name=shop"]).ok();
+    for command in [&["plan"][..], &["up", "--yes"]] {
+        second.saltern(command).exits(1).says("another master has a cluster called shop");
+    }
+    second.saltern(&["down", "--yes"]).ok();
+    assert_eq!(stand_in.cloud().instances_and_groups(), (3, 1));
+    second.saltern(&["set", "name=other"]).ok();
+    up(&second);
+    assert_eq!(stand_in.cloud().instances_and_groups(), (6, 2));
+}

@@ -70,6 +70,11 @@ pub trait Provider: Send + Sync {
     /// All that has the owner's tags, and any of `known` that has lost them.
     async fn observe(&self, known: &[Instance]) -> Result<Observed>;
 
+    /// Something of another master's cluster that has this one's name.
+    async fn namesake(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// The exact request for a launch. It calls nothing that changes anything.
     async fn draft(
         &self,

@@ -104,6 +104,16 @@ impl Machines {
                 ))
             );
         }
+        if self.master.store.instances()?.is_empty()
+            && let Some(namesake) = self.provider.namesake().await?
+        {
+            anyhow::bail!(
+                "another master has a cluster called {}: see {namesake}. If that is this project, work where \
+                 its .saltern folder is, or restore .saltern/ca from there. For a second cluster, choose \
+                 another name with `saltern set name=NAME`",
+                cluster.name
+            );
+        }
         self.plan(&self.provider.desired()).await
     }
 

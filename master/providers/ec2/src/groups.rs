@@ -86,6 +86,15 @@ impl Ec2 {
         Ok(Some(Firewall { id: id.to_owned(), rules }))
     }
 
+    /// A cluster's group is made before its first node, and deleted after its last.
+    pub(crate) async fn find_namesakes_group(&self) -> Result<Option<String>> {
+        let request = self.client.describe_security_groups().filters(tags::named_like(&self.owner));
+        let found = call("DescribeSecurityGroups", || request.clone().send()).await?;
+        let mut groups = found.security_groups().iter();
+        let foreign = groups.find(|group| !tags::is_owned_by(group.tags(), &self.owner));
+        Ok(foreign.and_then(|group| group.group_id.clone()))
+    }
+
     /// The call has no token, but a name is unique in its VPC, and this one is this master's own.
     pub(crate) async fn create_group(&self) -> Result<String> {
         let name = format!("saltern-{}-{}", self.owner.cluster, self.owner.master.short());

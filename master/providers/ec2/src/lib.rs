@@ -139,6 +139,11 @@ impl Provider for Ec2 {
         }
     }
 
+    async fn namesake(&self) -> Result<Option<String>> {
+        let group = self.find_namesakes_group().await?;
+        Ok(group.map(|id| format!("the security group {id} in {}", self.region)))
+    }
+
     async fn observe(&self, known: &[Instance]) -> Result<Observed> {
         let (instances, firewall) =
             tokio::try_join!(self.list_instances(known), self.find_group())?;

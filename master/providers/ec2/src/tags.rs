@@ -21,6 +21,10 @@ pub fn owned_by(owner: &Owner) -> Filter {
     filter(&format!("tag:{MASTER}"), [owner.master])
 }
 
+pub fn named_like(owner: &Owner) -> Filter {
+    filter(&format!("tag:{CLUSTER}"), [&owner.cluster])
+}
+
 fn value<'a>(tags: &'a [Tag], key: &str) -> Option<&'a str> {
     tags.iter().find(|tag| tag.key() == Some(key))?.value()
 }
