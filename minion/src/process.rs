@@ -165,8 +165,10 @@ impl<'a> Process<'a> {
         if stdin.is_some() {
             self.command.stdin(Stdio::piped());
         }
-        let (timeout, cancel) =
-            (self.timeout, self.cancellable.then(|| self.host.cancel.clone()).unwrap_or_default());
+        let (timeout, cancel) = (
+            self.timeout,
+            if self.cancellable { self.host.cancel.clone() } else { Default::default() },
+        );
         let (mut child, group) = self.spawn()?;
         let [mut stdout, mut stderr] = [Stream::Stdout, Stream::Stderr]
             .map(|stream| Capture::new(stream, limit.min(OUTPUT_LIMIT), listener));
