@@ -1,5 +1,6 @@
 //! The ec2 provider, through the real SDK, against the stand-in.
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::path::Path;
 
@@ -143,12 +144,15 @@ fn a_lack_of_capacity_shows_at_once_and_what_launched_is_kept() {
 fn what_is_changed_by_hand_is_put_right_and_nothing_else_is_touched() {
     let stand_in = StandIn::start(0, None).unwrap();
     let (project, namesake) = (of_records(&stand_in), of_records(&stand_in));
-    [&project, &namesake]
-        .iter()
-        .for_each(|project| drop(project.saltern(&["set", "name=same"]).ok()));
+    project.saltern(&["set", "name=same"]).ok();
     project.saltern(&["set", "ec2.allow=[{ port = 22, from = \"10.0.0.0/8\" }]"]).ok();
     up(&project);
     up(&namesake);
+    // As if the two had started at the same moment.
+    let rename = |tags: &mut BTreeMap<_, _>| tags.insert("saltern:cluster".into(), "same".into());
+    stand_in.cloud().instances.iter_mut().for_each(|instance| drop(rename(&mut instance.tags)));
+    stand_in.cloud().groups.values_mut().for_each(|group| drop(rename(&mut group.tags)));
+
     stand_in.cloud().instances[0].set_state("stopped").unwrap();
     stand_in.cloud().instances[1].set_state("terminated").unwrap();
     stand_in.cloud().instances[2].tags.clear();

@@ -134,7 +134,7 @@ fn java_17_starts_with_the_roles_flags_and_attaches_to_itself_on_a_sandbox_node(
                 var server = com.sun.net.httpserver.HttpServer.create(address, 0);
                 server.createContext("/", call -> {
                     call.sendResponseHeaders(200, 0);
-                    call.getResponseBody().write("{\"starting\": false}".getBytes());
+                    call.getResponseBody().write("{\"starting\": false, \"coordinator-01 []\": {}}".getBytes());
                     call.close();
                 });
                 server.start();
