@@ -129,8 +129,9 @@ fn a_batch_is_never_exceeded_and_lists_what_it_left() {
 fn ctrl_c_leaves_the_job_and_cancel_ends_its_whole_process_group() {
     let (project, _minions) = with_minions(2);
     let command = format!("({0}) & {0}", held(&project));
-    let mut run = project.start(&["run", "*", "--batch", "1", "--", &command], "run.log");
+    let mut run = project.start(&["run", "*", "--batch", "1", "--live", "--", &command], "run.log");
     wait_for_starts(&project, 2);
+    wait_until("it follows the job", || project.read("run.log").contains("begun"));
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(run.0.id() as i32), Signal::SIGINT).unwrap();
     assert_eq!(run.exit_code(), Some(1));
     let job = project.json(&["job", "list"])["jobs"][0]["job"].as_str().unwrap().to_owned();
