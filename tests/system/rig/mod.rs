@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value as Json;
 
-pub use self::machine::{Machine, node_image, static_minion};
+pub use self::machine::Machine;
+#[cfg(feature = "ec2")]
+pub use self::machine::{node_image, static_minion};
 pub use self::project::{Local, Project};
 
 pub const SALTERN: &str = env!("CARGO_BIN_EXE_saltern");

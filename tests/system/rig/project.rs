@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value as Json;
 use tempfile::TempDir;
 
-use super::{Ran, Running, SALTERN, in_repository, run, wait_until};
+use super::{Ran, Running, SALTERN, run, wait_until};
 
 /// A project in a temporary folder, which is taken down when the test is over.
 pub struct Project {
@@ -29,11 +29,12 @@ impl Project {
         project
     }
 
+    #[cfg(feature = "ec2")]
     pub fn from_example(name: &str) -> Self {
         let project = Self::empty();
         run(Command::new("cp")
             .arg("-r")
-            .arg(in_repository("examples").join(name).join("."))
+            .arg(super::in_repository("examples").join(name).join("."))
             .arg(project.path("")))
         .ok();
         project
