@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::Value as Json;
 
-use crate::rig::{Project, Running, SALTERN, run, wait_until};
+use crate::rig::{Project, Running, SALTERN, minion_program, run, wait_until};
 
 const MINIONS: usize = 10;
 /// The minions from this one on are never killed, so every result of theirs must arrive.
@@ -92,8 +92,7 @@ impl Fleet {
 
     fn restart_minion(&mut self, node: usize) {
         self.minions[node] = None;
-        let mut command =
-            self.nodes[node].command(Path::new(SALTERN).with_file_name("saltern-minion"));
+        let mut command = self.nodes[node].command(minion_program());
         command
             .args(&self.arguments)
             .args(["--config", "/dev/null", "--id", &format!("m{node}"), "--data-dir"])

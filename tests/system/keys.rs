@@ -1,9 +1,8 @@
 //! Who may connect.
 
-use std::path::Path;
 use std::process::Command;
 
-use crate::rig::{Machine, Project, Running, SALTERN, run, wait_until};
+use crate::rig::{Machine, Project, Running, minion_program, run, wait_until};
 
 #[test]
 fn a_minion_waits_as_pending_until_accepted_and_is_cut_off_by_delete() {
@@ -77,7 +76,7 @@ fn a_new_key_for_a_known_id_is_a_conflict() {
 fn a_minion_obeys_only_the_master_that_it_pins() {
     let project = Project::plain_master("127.0.0.1:0");
     let minion = || {
-        let mut command = Command::new(Path::new(SALTERN).with_file_name("saltern-minion"));
+        let mut command = Command::new(minion_program());
         command
             .args(&project.minion_arguments()[..2])
             .args(["--config", "/dev/null", "--id", "web", "--data-dir"])
@@ -104,7 +103,7 @@ fn a_pools_names_are_reserved_and_its_token_is_of_no_use_elsewhere() {
     // The node's own settings, token and all, but from 127.0.0.1 and with another key.
     let settings = project.read(".saltern/nodes/n-01/minion.toml");
     project.write("stolen.toml", settings.split("data_dir").next().unwrap());
-    let mut thief = Command::new(Path::new(SALTERN).with_file_name("saltern-minion"));
+    let mut thief = Command::new(minion_program());
     let _thief = Running::start(
         thief
             .arg("--config")
@@ -118,7 +117,7 @@ fn a_pools_names_are_reserved_and_its_token_is_of_no_use_elsewhere() {
 
     // From the instance's own address, nobody can tell which of the two is the node.
     project.write("twin.toml", &settings);
-    let mut twin = Command::new(Path::new(SALTERN).with_file_name("saltern-minion"));
+    let mut twin = Command::new(minion_program());
     let _twin = Running::start(
         twin.arg("--config")
             .arg(project.path("twin.toml"))

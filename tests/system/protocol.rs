@@ -1,6 +1,5 @@
 //! Peers that do not keep to the protocol.
 
-use std::path::Path;
 use std::process::Command;
 
 use quinn::Connection;
@@ -11,7 +10,7 @@ use saltern_common::{Hash, JobId, tls};
 use serde_json::{Value as Json, json};
 
 use crate::rig::peer::{Peer, Talk, block_on, new_key};
-use crate::rig::{Project, Running, SALTERN, wait_until};
+use crate::rig::{Project, Running, minion_program, wait_until};
 
 const SECRET: &str = "only-for-the-database";
 
@@ -237,7 +236,7 @@ fn a_minion_passes_a_dead_address_starts_no_job_twice_and_refuses_what_it_does_n
         block_on(async { quinn::Endpoint::server(config, ([127, 0, 0, 1], 0).into()) }).unwrap();
     let dead = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
     let start = |addresses: String| {
-        let mut command = Command::new(Path::new(SALTERN).with_file_name("saltern-minion"));
+        let mut command = Command::new(minion_program());
         command
             .args(["--config", "/dev/null", "--id", "web", "--master", &addresses])
             .args(["--master-fingerprint", &tls::fingerprint(issuer.der()).unwrap().to_string()])

@@ -19,6 +19,10 @@ pub use self::project::{Local, Project};
 
 pub const SALTERN: &str = env!("CARGO_BIN_EXE_saltern");
 
+pub fn minion_program() -> PathBuf {
+    Path::new(SALTERN).with_file_name("saltern-minion")
+}
+
 pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value as Json;
 use tempfile::TempDir;
 
-use super::{Ran, Running, SALTERN, run, wait_until};
+use super::{Ran, Running, SALTERN, minion_program, run, wait_until};
 
 /// A project in a temporary folder, which is taken down when the test is over.
 pub struct Project {
@@ -129,7 +129,7 @@ impl Project {
 
     /// Starts `saltern-minion` with its data and its log under the name `home`.
     pub fn start_minion(&self, id: &str, home: &str) -> Running {
-        let mut command = Command::new(Path::new(SALTERN).with_file_name("saltern-minion"));
+        let mut command = Command::new(minion_program());
         command
             .envs(self.environment.clone())
             .args(self.minion_arguments())
