@@ -11,14 +11,18 @@ fail() {
 [ "$(id -u)" = 0 ] || fail "the tests boot containers, which needs root; plain \`cargo test\` does not"
 command -v micromamba >/dev/null || fail "the tests take Presto from conda-forge, which needs micromamba"
 
-packages=(podman runc netavark iproute2 iptables mmdebstrap mount openjdk-17-jdk-headless python3)
+packages=(podman runc netavark iproute2 iptables mmdebstrap mount openjdk-17-jdk-headless python3-venv)
 if [ "$(dpkg-query -W -f '${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u)" != installed ]; then
     apt-get update
     DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "${packages[@]}"
 fi
 
 # The SDK compiles on one core, which leaves the other for these.
-(tests/node-image.sh && scripts/presto-archives.sh) >/dev/null &
+moto() {
+    python3 -m venv target/moto
+    target/moto/bin/pip install --disable-pip-version-check 'moto[ec2]==5.2.7' flask flask-cors
+}
+(tests/node-image.sh && scripts/presto-archives.sh && moto) >/dev/null &
 fixtures=$!
 cargo test --locked --workspace --no-run
 wait "$fixtures"

@@ -209,6 +209,39 @@ impl fmt::Display for Size {
 
 serde_as_text!(Size);
 
+/// Ports to let traffic in on: `8080`, `"53/udp"` or `"8000-8100"`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Port {
+    pub udp: bool,
+    pub first: u16,
+    pub last: u16,
+}
+
+impl FromStr for Port {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.to_ascii_lowercase();
+        let (range, protocol) = lower.split_once('/').unwrap_or((&lower, "tcp"));
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        match (first.trim().parse(), last.trim().parse(), protocol.trim()) {
+            (Ok(first @ 1..), Ok(last), protocol @ ("tcp" | "udp")) if first <= last => {
+                Ok(Self { udp: protocol == "udp", first, last })
+            }
+            _ => Err(format!("{text:?} is not a port, such as 8080, \"53/udp\" or \"8000-8100\"")),
+        }
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let last = if self.last > self.first { format!("-{}", self.last) } else { String::new() };
+        write!(f, "{}{last}/{}", self.first, if self.udp { "udp" } else { "tcp" })
+    }
+}
+
+serde_as_text!(Port);
+
 /// One string for the shell, or a list that is run as it is.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged)]

@@ -53,6 +53,10 @@ struct Settings {
     #[arg(long)]
     #[serde(skip)]
     install: bool,
+    /// Print the systemd unit that --install writes
+    #[arg(long, hide = true)]
+    #[serde(skip)]
+    print_unit: bool,
     #[arg(skip)]
     instance: Option<InstanceId>,
     #[arg(skip)]
@@ -61,6 +65,10 @@ struct Settings {
 
 pub fn main() -> ExitCode {
     let flags = Settings::parse();
+    if flags.print_unit {
+        print!("{}", crate::install::UNIT);
+        return ExitCode::SUCCESS;
+    }
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let done = flags.completed().and_then(|settings| match settings.install {
         true => settings

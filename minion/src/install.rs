@@ -10,7 +10,7 @@ use saltern_common::durable;
 
 const PROGRAM: &str = "/usr/bin/saltern-minion";
 const UNIT_FILE: &str = "/etc/systemd/system/saltern-minion.service";
-const UNIT: &str = include_str!("../../packaging/saltern-minion.service");
+pub const UNIT: &str = include_str!("../../packaging/saltern-minion.service");
 
 pub fn install(settings_file: &Path, settings: &str) -> Result<()> {
     ensure!(nix::unistd::Uid::effective().is_root(), "only root can install the minion");

@@ -20,6 +20,7 @@ mod services;
 use std::process::ExitCode;
 
 pub use host::{Host, Sandbox};
+pub use process::Process;
 
 pub const PROGRAM: &str = "saltern-minion";
 

@@ -3,6 +3,7 @@
 
 mod archives;
 mod command_line;
+mod customs;
 mod drift;
 #[cfg(feature = "ec2")]
 mod ec2;
@@ -10,8 +11,10 @@ mod faults;
 mod files;
 mod jobs;
 mod keys;
+mod plans;
 mod presto;
 mod protocol;
+mod providers;
 mod reactions;
 mod resources;
 mod rig;

@@ -198,7 +198,9 @@ fn the_same_project_comes_up_changes_grows_and_goes_down_through_the_ec2_api() {
     let calls = stand_in.cloud().calls.len();
     assert_eq!(project.json(&["plan"])["actions"], json!([]));
     project.saltern(&["up", "--yes"]).ok().says("0 resources changed");
-    assert!(stand_in.cloud().calls[calls..].iter().all(|call| call.starts_with("Describe")));
+    assert!(
+        stand_in.cloud().calls[calls..].iter().all(|call| saltern_ec2_standin::is_read_only(call))
+    );
     assert_eq!(starts(), [1, 1, 1]);
 
     project.saltern(&["set", "presto.catalogs.scratch={ \"connector.name\" = \"memory\" }"]).ok();
@@ -220,6 +222,6 @@ fn the_same_project_comes_up_changes_grows_and_goes_down_through_the_ec2_api() {
     assert_eq!(starts(), [2, 2, 2, 1]);
 
     project.saltern(&["down", "--yes"]).ok();
-    assert_eq!(stand_in.cloud().instances_and_groups(), (0, 0));
+    assert_eq!(stand_in.cloud().census(), [].into());
     assert_eq!(project.keys(), [""; 0]);
 }

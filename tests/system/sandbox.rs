@@ -187,10 +187,8 @@ fn a_lost_store_doubles_nothing_and_keeps_a_deleted_key_out() {
     );
     project.saltern(&["up", "--yes"]).ok();
     project.saltern(&["key", "delete", "n-02"]).ok();
-    project.saltern(&["master", "stop"]).ok();
-    for file in ["store.db", "store.db-wal", "store.db-shm"] {
-        std::fs::remove_file(project.path(".saltern").join(file)).ok();
-    }
+    project.lose_store();
+
     let _master = project.start(&["master"], "master.log");
     project.wait_for_key("n-01 accepted");
     wait_until("n-02 has been turned away", || {

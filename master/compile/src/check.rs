@@ -25,6 +25,8 @@ impl Project {
                 problems.merge(self.compile(&fleet, member, None, None).err().unwrap_or_default());
             }
         }
+        problems.merge(self.resources().err().unwrap_or_default());
+        problems.merge(self.ports().err().unwrap_or_default());
         problems.merge(self.outputs(&fleet).err().unwrap_or_default());
         if let Ok(states) = self.states(&self.assigned_roles()) {
             // A state that no node has may still be what a variable is for.
@@ -65,7 +67,7 @@ impl Project {
     }
 
     /// The pools' nodes, and one for each assignment that matches none of them.
-    fn stand_in_fleet(&self) -> Fleet {
+    pub(crate) fn stand_in_fleet(&self) -> Fleet {
         let cluster = self.cluster();
         let mut members = Member::planned(cluster);
         for (place, assignment) in cluster.assign.iter().enumerate() {
@@ -82,7 +84,7 @@ impl Project {
                 );
             }
         }
-        let mut fleet = Fleet::new(Some(cluster), members);
+        let mut fleet = Fleet::new(Some(cluster), members).foreseeing();
         fleet.has_unknown_members = true;
         fleet
     }

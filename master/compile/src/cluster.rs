@@ -1,22 +1,23 @@
 //! `cluster.toml`, with a stack's file laid over it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use ipnet::IpNet;
 use saltern_common::names::word;
-use saltern_common::values::{AbsPath, Period};
+use saltern_common::values::{AbsPath, Period, Size};
 use saltern_common::{NodeId, checked_text};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::custom::Custom;
+use crate::declarations::{self, Declaration};
 use crate::diagnostic::{Diagnostic, Diagnostics, suggest};
 use crate::document::{Kind, Node};
 use crate::library::Library;
 use crate::scope::{Reported, Scope};
 use crate::target::Target;
 use crate::template::Frame;
-use crate::value::Value;
 use crate::vars::Var;
 
 pub const LARGEST_POOL: u32 = 50_000;
@@ -61,11 +62,20 @@ pub struct Cluster {
     pub assign: Vec<Assignment>,
     /// Looks at every node from time to time.
     pub drift: Option<Drift>,
+    #[serde(default)]
+    pub timeouts: Timeouts,
+    /// What variables must be, by their dotted names.
+    #[serde(default)]
+    pub variable: BTreeMap<String, Declaration>,
+    /// Things that your own commands make or read, by name.
+    #[schemars(with = "Option<BTreeMap<String, Custom>>")]
+    pub resource: Apart,
     /// Variables for all nodes.
     pub vars: Apart,
     /// Values that `up` and `output` print.
     pub outputs: Apart,
     pub sandbox: Apart,
+    pub docker: Apart,
     pub ec2: Apart,
 }
 
@@ -74,15 +84,17 @@ pub struct Cluster {
 pub enum ProviderKind {
     #[default]
     Sandbox,
+    Docker,
     Ec2,
 }
 
 impl ProviderKind {
-    pub const ALL: [Self; 2] = [Self::Sandbox, Self::Ec2];
+    pub const ALL: [Self; 3] = [Self::Sandbox, Self::Docker, Self::Ec2];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Sandbox => "sandbox",
+            Self::Docker => "docker",
             Self::Ec2 => "ec2",
         }
     }
@@ -112,16 +124,65 @@ pub struct Master {
 pub struct Pool {
     /// How many nodes it has.
     pub count: u32,
+    /// Numbers that its nodes' names leave out.
+    #[serde(default)]
+    pub without: BTreeSet<u32>,
     /// The states that its nodes apply.
     #[serde(default)]
     pub roles: Vec<String>,
     /// Pools that are configured before this one.
     #[serde(default)]
     pub after: Vec<ShortName>,
+    /// Disks for each node that outlive its instance, by name.
+    #[serde(default)]
+    pub volumes: BTreeMap<ShortName, Volume>,
+    /// Have a node's new instance healthy before its old one is removed.
+    #[serde(default)]
+    pub create_before_destroy: bool,
+    /// The provider's settings that hold for new instances only.
+    #[serde(default)]
+    pub ignore_changes: Vec<String>,
     /// Variables for its nodes.
     pub vars: Apart,
     pub sandbox: Apart,
+    pub docker: Apart,
     pub ec2: Apart,
+}
+
+impl Pool {
+    /// The numbers in its nodes' names.
+    pub fn indexes(&self) -> impl Iterator<Item = u32> {
+        (1..).filter(|index| !self.without.contains(index)).take(self.count as usize)
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Volume {
+    /// Where it is mounted.
+    pub path: AbsPath,
+    /// Such as "100GB". Only EC2 holds it to that.
+    pub size: Size,
+}
+
+/// How long each operation of the provider's may take.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timeouts {
+    pub read: Period,
+    pub create: Period,
+    pub change: Period,
+    pub destroy: Period,
+    /// How long something new may be missing from EC2's listings.
+    pub listing: Period,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        let [read, create, change, destroy, listing] =
+            [5, 10, 15, 15, 5].map(|minutes| Period::seconds(60 * minutes));
+        Self { read, create, change, destroy, listing }
+    }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -154,12 +215,10 @@ pub enum DriftMode {
     Enforce,
 }
 
-/// The file in all three forms: as written, as rendered, and typed.
+/// The file as it is written, and typed.
 pub(crate) struct ClusterFile {
     pub node: Node,
     pub cluster: Cluster,
-    /// By provider, and by pool or for none.
-    pub settings: Settings,
 }
 
 impl ClusterFile {
@@ -173,14 +232,21 @@ impl ClusterFile {
             .filter(|vars| vars.is_table())
             .into_iter()
             .for_each(|node| vars.lay(node, false));
+        declarations::check(&node, library, &vars).unless_errors(())?;
         let scope = Scope::new(library, &vars);
-        let (rendered, settings) = (render(&node, &scope), settings(&node, &scope));
-        let problems = scope.problems();
-        let (Ok(cluster), Ok(settings)) = (rendered, settings) else {
-            return Err(problems);
-        };
-        let file = Self { cluster, settings, node };
+        let cluster = render(&node, &scope).map_err(|_| scope.problems())?;
+        let file = Self { cluster, node };
         file.validate(library).unless_errors(file)
+    }
+
+    /// A provider's table as it is written, with a pool's own keys laid over it.
+    pub fn settings(&self, provider: ProviderKind, pool: Option<&str>) -> Node {
+        let span = self.node.locate(&["provider".to_owned()], true).clone();
+        let empty = Node { span, kind: Kind::Table(Vec::new()) };
+        let mut node = self.node.get(provider.name()).cloned().unwrap_or(empty);
+        let own = pool.and_then(|pool| self.node.get("pool")?.get(pool)?.get(provider.name()));
+        own.into_iter().for_each(|own| node.overlay(own));
+        node
     }
 
     pub fn error(&self, path: &[&str], message: impl Into<String>) -> Diagnostic {
@@ -216,6 +282,22 @@ impl ClusterFile {
             for earlier in pool.after.iter().filter(|earlier| !cluster.pool.contains_key(earlier)) {
                 let help = suggest(earlier.as_str(), cluster.pool.keys().map(ShortName::as_str));
                 problems.push(error("after", format!("there is no pool `{earlier}`")).help(help));
+            }
+            if pool.create_before_destroy && !pool.volumes.is_empty() {
+                let why = "a volume can be on only one instance, so the old one must go first";
+                problems.push(error("create_before_destroy", why.to_owned()));
+            }
+            let mut paths = BTreeSet::new();
+            for (volume, Volume { path, size }) in &pool.volumes {
+                let error = |key, why: &str| {
+                    self.error(&["pool", name.as_str(), "volumes", volume.as_str(), key], why)
+                };
+                if path.as_str() == "/" || !paths.insert(path) {
+                    problems.push(error("path", "a volume needs a folder of its own"));
+                }
+                if size.0 < 1 << 30 {
+                    problems.push(error("size", "give a size of 1GB or more, with its unit"));
+                }
             }
             if cluster.pools_before(name).contains(&name) {
                 problems.push(error("after", format!("the pool `{name}` comes after itself")));
@@ -278,7 +360,7 @@ fn render(whole: &Node, scope: &Scope) -> Result<Cluster, Reported> {
         }
     }
     let mut node = whole.clone();
-    strip(&mut node, &["vars", "outputs"]);
+    strip(&mut node, &["vars", "outputs", "resource"]);
     if let Kind::Table(entries) = &mut node.kind {
         for entry in entries {
             match (&*entry.key, &mut entry.node.kind) {
@@ -299,31 +381,4 @@ fn render(whole: &Node, scope: &Scope) -> Result<Cluster, Reported> {
         }
     }
     scope.decode(&scope.evaluate(&node, &Frame::default())?, &node)
-}
-
-type Settings = BTreeMap<(&'static str, Option<String>), (Node, Value)>;
-
-/// Each provider's table, alone and with each pool's laid over it.
-fn settings(whole: &Node, scope: &Scope) -> Result<Settings, Reported> {
-    let mut all = Vec::new();
-    for provider in ProviderKind::ALL.map(ProviderKind::name) {
-        let empty = Node {
-            span: whole.locate(&["provider".to_owned()], true).clone(),
-            kind: Kind::Table(Vec::new()),
-        };
-        let base = whole.get(provider).cloned().unwrap_or(empty);
-        for pool in whole.get("pool").map_or(&[][..], Node::entries) {
-            let mut node = base.clone();
-            pool.node.get(provider).into_iter().for_each(|own| node.overlay(own));
-            all.push(((provider, Some(pool.key.to_string())), node));
-        }
-        all.push(((provider, None), base));
-    }
-    let all: Vec<_> = all
-        .into_iter()
-        .map(|(key, node)| {
-            scope.evaluate(&node, &Frame::default()).map(|value| (key, (node, value)))
-        })
-        .collect();
-    all.into_iter().collect()
 }

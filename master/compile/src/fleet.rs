@@ -9,6 +9,7 @@ use saltern_common::facts::Facts;
 use wildmatch::WildMatch;
 
 use crate::cluster::{Cluster, ShortName};
+use crate::custom::Outputs;
 use crate::value::{Data, Reads, Value};
 
 /// From the range that is set aside for documentation.
@@ -22,6 +23,9 @@ pub struct Member {
     pub index: Option<u32>,
     /// `None` until it is launched.
     pub address: Option<IpAddr>,
+    pub public_address: Option<IpAddr>,
+    /// The device of each volume that the node must mount itself.
+    pub devices: BTreeMap<String, String>,
     /// A sandbox node's folder, and otherwise empty.
     pub root: String,
     pub labels: BTreeMap<String, String>,
@@ -40,6 +44,8 @@ impl Member {
             pool: None,
             index: None,
             address: None,
+            public_address: None,
+            devices: BTreeMap::new(),
             root: String::new(),
             labels: BTreeMap::new(),
             roles: Vec::new(),
@@ -58,11 +64,30 @@ impl Member {
         cluster
             .pool
             .iter()
-            .flat_map(|(name, pool)| (1..=pool.count).filter_map(move |index| member(name, index)))
+            .flat_map(|(name, pool)| pool.indexes().filter_map(move |index| member(name, index)))
             .collect()
     }
 
-    pub(crate) fn value(&self) -> Value {
+    pub(crate) fn value(&self, cluster: Option<&Cluster>) -> Value {
+        let pool =
+            cluster.zip(self.pool.as_ref()).and_then(|(cluster, pool)| cluster.pool_named(pool));
+        let volumes =
+            pool.into_iter().flat_map(|pool| &pool.volumes).filter_map(|(name, volume)| {
+                let device = self.devices.get(name.as_str()).map(String::as_str);
+                // One that the files have just gained is not on a disk yet.
+                let device = device.or(self.devices.is_empty().then_some(""))?;
+                Some((
+                    name.as_str(),
+                    Value::table([
+                        ("path", volume.path.as_str().into()),
+                        ("device", device.into()),
+                    ]),
+                ))
+            });
+        let public_address = match self.address {
+            Some(_) => self.public_address.map_or(Data::Null.into(), |it| it.to_string().into()),
+            None => Value::from(PLACEHOLDER_ADDRESS).reading(Reads::PLACEHOLDER),
+        };
         let unknown = if self.address.is_some() { Reads::NOTHING } else { Reads::PLACEHOLDER };
         let address =
             self.address.map_or(PLACEHOLDER_ADDRESS.to_owned(), |address| address.to_string());
@@ -74,6 +99,8 @@ impl Member {
             ("pool", self.pool.as_deref().map_or(Data::Null.into(), Value::from)),
             ("index", self.index.map_or(Data::Null.into(), |index| i64::from(index).into())),
             ("address", Value::from(address).reading(unknown)),
+            ("public_address", public_address),
+            ("volumes", Value::table(volumes)),
             ("root", Value::from(self.root.as_str()).reading(unknown)),
             (
                 "roles",
@@ -92,6 +119,9 @@ pub struct Fleet {
     peers: Mutex<HashMap<String, Value>>,
     /// It only stands in for the real fleet, in an offline check.
     pub(crate) has_unknown_members: bool,
+    /// The outputs of the custom resources that have been made.
+    pub resources: Outputs,
+    pub(crate) foresees: bool,
 }
 
 impl Fleet {
@@ -113,7 +143,7 @@ impl Fleet {
             }
         }
         members.sort_by(|a, b| (&a.pool, a.index, &a.id).cmp(&(&b.pool, b.index, &b.id)));
-        let values: Vec<_> = members.iter().map(Member::value).collect();
+        let values: Vec<_> = members.iter().map(|member| member.value(cluster)).collect();
         let mut pools: BTreeMap<_, Vec<_>> = cluster
             .iter()
             .flat_map(|it| it.pool.keys())
@@ -131,7 +161,17 @@ impl Fleet {
             .reading(Reads::MEMBERS);
         let places =
             members.iter().enumerate().map(|(place, member)| (member.id.clone(), place)).collect();
-        Self { members, places, values, pools, peers: Mutex::default(), has_unknown_members: false }
+        let (peers, has_unknown_members, resources, foresees) = Default::default();
+        Self { members, places, values, pools, peers, has_unknown_members, resources, foresees }
+    }
+
+    pub fn with_resources(self, resources: Outputs) -> Self {
+        Self { resources, ..self }
+    }
+
+    /// For what is only shown: a resource that has not been made is then a placeholder.
+    pub fn foreseeing(self) -> Self {
+        Self { foresees: true, ..self }
     }
 
     /// By pool, then index, then ID.

@@ -3,6 +3,8 @@
 mod check;
 pub mod cluster;
 mod compilation;
+pub mod custom;
+mod declarations;
 mod decode;
 mod diagnostic;
 mod document;

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use saltern_common::facts::Facts;
+use saltern_common::values::Port;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Cluster, ClusterFile, ProviderKind};
 use crate::compilation::{Compilation, Compiled, load_states};
+use crate::custom::{Moment, Outline, Outputs};
 use crate::diagnostic::{Diagnostic, Diagnostics, SourceFile, Span};
 use crate::document::{Entry, Kind, Node};
 use crate::files::{Loose, Snapshot, stack_file};
@@ -19,13 +21,17 @@ use crate::scope::Scope;
 use crate::secrets::{InScope, Secrets};
 use crate::state::State;
 use crate::template::Frame;
-use crate::value::{Data, Value};
+use crate::value::{Data, Reads, Value};
 use crate::vars::Var;
+
+/// The bundled state that mounts a node's volumes.
+const VOLUMES: &str = "saltern.volumes";
 
 pub struct Project {
     pub(crate) library: Library,
     pub(crate) file: ClusterFile,
     pub secrets: Secrets,
+    pub(crate) outlines: OnceLock<Result<Vec<Outline>, Diagnostics>>,
 }
 
 /// One variable as a node sees it.
@@ -43,7 +49,9 @@ impl Project {
             ClusterFile::load(&library, stack),
             Secrets::load(&library, &stack_file("secrets", stack)),
         ) {
-            (Ok(file), Ok(secrets)) => Ok(Self { library, file, secrets }),
+            (Ok(file), Ok(secrets)) => {
+                Ok(Self { library, file, secrets, outlines: OnceLock::new() })
+            }
             (file, secrets) => {
                 let mut problems = file.err().unwrap_or_default();
                 problems.merge(secrets.err().unwrap_or_default());
@@ -66,18 +74,50 @@ impl Project {
         self.file.error(path, message)
     }
 
-    /// A provider's table, with a pool's own keys laid over it.
+    /// A provider's table, with a pool's own keys laid over it. `None` if it reads a resource that
+    /// is not among `resources`.
     pub fn settings<T: DeserializeOwned>(
         &self,
         provider: ProviderKind,
         pool: Option<&str>,
-    ) -> Result<T, Diagnostics> {
-        let vars = Var::default();
-        let scope = Scope::new(&self.library, &vars);
-        let found = self.file.settings.get(&(provider.name(), pool.map(str::to_owned)));
-        let (node, value) =
-            found.ok_or_else(|| self.error_at(&["pool"], "there is no such pool"))?;
-        scope.decode(value, node).map_err(|_| scope.problems())
+        resources: &Outputs,
+    ) -> Result<Option<T>, Diagnostics> {
+        let vars = self.vars(&[], None);
+        let mut scope = Scope::new(&self.library, &vars);
+        scope.resources = Some(self.resources_in_view(resources, true, Moment::BeforeMachines));
+        let node = self.file.settings(provider, pool);
+        let settings = scope.evaluate(&node, &Frame::default()).ok().and_then(|value| {
+            scope.decode(&value, &node).ok().filter(|_| !value.all_reads().has(Reads::PLACEHOLDER))
+        });
+        scope.problems().unless_errors(settings)
+    }
+
+    /// The ports that each pool's roles declare.
+    pub fn ports(&self) -> Result<BTreeMap<String, Vec<Port>>, Diagnostics> {
+        let (fleet, mut pools) = (self.stand_in_fleet(), BTreeMap::new());
+        for members in fleet.members().chunk_by(|a, b| (&a.pool, &a.roles) == (&b.pool, &b.roles)) {
+            let (member, Some(pool)) = (&members[0], &members[0].pool) else { continue };
+            let states = self.states(&member.roles)?;
+            let vars = self.vars(&states, Some(member));
+            let scope = self.scope(&vars, &fleet, member, None);
+            let ports: &mut Vec<Port> = pools.entry(pool.clone()).or_default();
+            for node in states.iter().filter_map(|state| state.ports.as_ref()) {
+                match scope.evaluate(node, &Frame::default()) {
+                    Ok(value) if value.all_reads().has(Reads::PLACEHOLDER | Reads::SECRET) => {
+                        scope.report(Diagnostic::at(
+                            &node.span,
+                            "`ports` may read only plain variables",
+                        ));
+                    }
+                    Ok(value) => {
+                        ports.extend(scope.decode::<Vec<Port>>(&value, node).unwrap_or_default())
+                    }
+                    Err(_) => {}
+                }
+            }
+            scope.problems().unless_errors(())?;
+        }
+        Ok(pools)
     }
 
     /// A node with no `facts` is compiled against placeholders. With `only`, the catalog is that one
@@ -91,9 +131,10 @@ impl Project {
     ) -> Result<Compiled, Diagnostics> {
         let only = only.map(|role| self.states(&[role.to_owned()])).transpose()?;
         let roles = Vec::from_iter(
-            member
-                .roles
-                .iter()
+            (!member.devices.is_empty())
+                .then_some(VOLUMES)
+                .into_iter()
+                .chain(member.roles.iter().map(String::as_str))
                 .map(|role| self.state_path(role))
                 .collect::<Result<Vec<_>, _>>()?
                 .into_iter()
@@ -135,31 +176,41 @@ impl Project {
         Ok(variables)
     }
 
-    /// Outputs see the defaults of every role in the project, and no secret.
-    pub fn outputs(
+    /// What is about no one node sees the defaults of every role in the project, and no secret.
+    pub(crate) fn for_the_cluster<T>(
         &self,
         fleet: &Fleet,
-    ) -> Result<BTreeMap<String, serde_json::Value>, Diagnostics> {
+        render: impl FnOnce(&Scope) -> T,
+    ) -> Result<T, Diagnostics> {
         let states = self.states(&self.assigned_roles())?;
         let vars = self.vars(&states, None);
         let mut scope = Scope::new(&self.library, &vars);
         scope.fleet = Some(fleet);
         scope.values = vec![("cluster", self.cluster_value()), ("pools", fleet.pools.clone())];
-        let output = |entry: &Entry| {
-            Some((
-                entry.key.to_string(),
-                scope.evaluate(&entry.node, &Frame::default()).ok()?.shown(),
-            ))
-        };
-        let outputs = self
-            .file
-            .node
-            .get("outputs")
-            .map_or(&[][..], Node::entries)
-            .iter()
-            .filter_map(output)
-            .collect();
-        scope.problems().unless_errors(outputs)
+        scope.resources = Some(self.resources_in_view(&fleet.resources, true, Moment::AfterHealth));
+        let rendered = render(&scope);
+        scope.problems().unless_errors(rendered)
+    }
+
+    pub fn outputs(
+        &self,
+        fleet: &Fleet,
+    ) -> Result<BTreeMap<String, serde_json::Value>, Diagnostics> {
+        self.for_the_cluster(fleet, |scope| {
+            let output = |entry: &Entry| {
+                Some((
+                    entry.key.to_string(),
+                    scope.evaluate(&entry.node, &Frame::default()).ok()?.shown(),
+                ))
+            };
+            self.file
+                .node
+                .get("outputs")
+                .map_or(&[][..], Node::entries)
+                .iter()
+                .filter_map(output)
+                .collect()
+        })
     }
 
     /// Compiles one state file for this machine, with no project around it. `settings` are taken as data.
@@ -178,7 +229,7 @@ impl Project {
             facts.addresses.first().copied().or(Some(std::net::Ipv4Addr::LOCALHOST.into()));
         let mut scope = Scope::new(&library, &vars);
         scope.values = vec![
-            ("node", Member { address, ..Member::new(id) }.value()),
+            ("node", Member { address, ..Member::new(id) }.value(None)),
             ("facts", facts_value(facts)),
         ];
         let compiled = Compilation::run(&scope, &states, None)?;
@@ -262,9 +313,11 @@ impl Project {
     ) -> Scope<'a> {
         let mut scope = Scope::new(&self.library, vars);
         scope.fleet = Some(fleet);
+        scope.resources =
+            Some(self.resources_in_view(&fleet.resources, fleet.foresees, Moment::AfterLaunch));
         scope.secrets = Some(InScope { secrets: &self.secrets, member });
         scope.values = vec![
-            ("node", member.value()),
+            ("node", member.value(Some(self.cluster()))),
             ("facts", facts.map_or_else(placeholder_facts, facts_value)),
             ("pools", fleet.pools.clone()),
             ("cluster", self.cluster_value()),

@@ -36,6 +36,7 @@ pub fn state() -> Json {
     let names = json!({"type": "array", "items": {"type": "string"}});
     let mut properties = json!({
         "include": names,
+        "ports": names,
         "required": names,
         "vars": {"type": "object"},
         "params": {"type": "object"},

@@ -1,11 +1,12 @@
 //! What templates can see, and the limits on what they may cost.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use crate::custom::InView;
 use crate::decode::decode;
 use crate::diagnostic::{Diagnostic, Diagnostics, Span, nearest, suggest};
 use crate::document::Node;
@@ -89,6 +90,8 @@ pub struct Scope<'a> {
     pub values: Vec<(&'static str, Value)>,
     pub fleet: Option<&'a Fleet>,
     pub secrets: Option<InScope<'a>>,
+    pub resources: Option<InView<'a>>,
+    pub resources_read: RefCell<BTreeSet<String>>,
     memo: RefCell<HashMap<*const Var<'a>, Memo>>,
     problems: RefCell<Diagnostics>,
     steps: Cell<usize>,
@@ -97,8 +100,21 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn new(library: &'a Library, vars: &'a Var<'a>) -> Self {
-        let (values, fleet, secrets, memo, problems, steps, depth) = Default::default();
-        Self { library, vars, values, fleet, secrets, memo, problems, steps, depth }
+        let (values, fleet, secrets, resources, resources_read, memo, problems, steps, depth) =
+            Default::default();
+        Self {
+            library,
+            vars,
+            values,
+            fleet,
+            secrets,
+            resources,
+            resources_read,
+            memo,
+            problems,
+            steps,
+            depth,
+        }
     }
 
     pub fn report(&self, diagnostic: Diagnostic) -> Reported {
@@ -164,7 +180,12 @@ impl<'a> Scope<'a> {
 
     pub fn roots(&self) -> impl Iterator<Item = &str> {
         let secrets = self.secrets.as_ref().map(|_| "secrets");
-        self.values.iter().map(|(name, _)| *name).chain(["vars"]).chain(secrets)
+        self.values
+            .iter()
+            .map(|(name, _)| *name)
+            .chain(["vars"])
+            .chain(secrets)
+            .chain(self.resources.as_ref().map(|_| "resources"))
     }
 
     /// `None` if there is no such root.
@@ -177,6 +198,12 @@ impl<'a> Scope<'a> {
         Ok(match (name, &self.secrets) {
             ("vars", _) => Some(self.variable(keys, span)?),
             ("secrets", Some(secrets)) => Some(secrets.get(keys)),
+            ("resources", _) => self.resources.as_ref().map(|resources| {
+                self.resources_read
+                    .borrow_mut()
+                    .extend(keys.first().filter(|name| resources.declares(name)).cloned());
+                resources.get(keys)
+            }),
             _ => self
                 .values
                 .iter()

@@ -5,12 +5,14 @@ use crate::document::{Entry, Node};
 use crate::library::Library;
 use crate::types::{self, Type};
 
-const FILE_KEYS: [&str; 6] = ["include", "vars", "when", "refuse", "params", "required"];
+const FILE_KEYS: [&str; 7] = ["include", "ports", "vars", "when", "refuse", "params", "required"];
 
 pub struct State {
     pub path: String,
     /// The paths of other state files.
     pub includes: Vec<String>,
+    /// What its nodes serve on, for the provider's firewall.
+    pub ports: Option<Node>,
     pub vars: Option<Node>,
     pub when: Option<Node>,
     pub refusals: Vec<Node>,
@@ -43,7 +45,8 @@ pub enum Implementation {
 impl State {
     pub fn parse(path: &str, mut file: Node, library: &Library) -> Result<Self, Diagnostics> {
         let mut problems = Diagnostics::default();
-        let [include, vars, when, refuse, params, required] = FILE_KEYS.map(|key| file.take(key));
+        let [include, ports, vars, when, refuse, params, required] =
+            FILE_KEYS.map(|key| file.take(key));
         let mut names = |list: Option<Node>,
                          resolve: &dyn Fn(&str) -> Result<String, String>|
          -> Vec<String> {
@@ -103,6 +106,7 @@ impl State {
         problems.unless_errors(Self {
             path: path.to_owned(),
             includes,
+            ports,
             vars,
             when,
             refusals,

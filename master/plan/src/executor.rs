@@ -2,144 +2,319 @@
 
 use std::collections::BTreeMap;
 use std::mem::discriminant;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
+use futures_util::{StreamExt, stream};
+use saltern_common::values::Period;
 use saltern_common::{Hash, InstanceId};
 
-use crate::model::{Action, Instance, Launch, Plan, Step};
-use crate::provider::{Bootstrap, LaunchError, Provider};
+use crate::model::{Address, Instance, Launch, Nature, Resource, Shape, Slot, Wanted};
+use crate::plan::Action;
+use crate::provider::{Bootstrap, CreateError, Provider};
 
-/// A launch's tag lists its indexes as ranges, in 256 characters.
-const MOST_RANGES: usize = 20;
+/// A launch's tag lists its indexes as runs, in 256 characters.
+const MOST_RUNS: usize = 14;
 /// As many as EC2 starts at once.
 const LARGEST_LAUNCH: usize = 1000;
+const AT_ONCE: usize = 8;
+/// How often the operator is told what a call is held up by.
+const REMINDER: Duration = Duration::from_secs(5);
 
 /// Each method returns only once its record is durable.
 pub trait Journal: Sync {
-    fn intend(&self, steps: &[Step]) -> Result<()>;
+    fn intend(&self, actions: &[Action]) -> Result<()>;
     /// The token lets the launch's instances enrol.
     fn intend_launch(&self, launch: &Launch, token: &str) -> Result<()>;
     fn launch(&self, id: &str) -> Result<Launch>;
     /// The launch's answer, which is no instances if it was refused.
     fn launched(&self, id: &str, instances: &[Instance]) -> Result<()>;
+    fn stopped(&self, instances: &[InstanceId]) -> Result<()>;
+    fn modified(&self, instance: &Instance) -> Result<()>;
     /// Also revokes their keys.
     fn forget(&self, instances: &[InstanceId]) -> Result<()>;
+    fn intend_creation(&self, address: &Address) -> Result<()>;
+    /// What is there now, which is nothing if its creation was refused.
+    fn made(&self, address: &Address, resource: Option<&Resource>) -> Result<()>;
+    /// Whether it is too new for "not found" to be believed.
+    fn is_new(&self, resource: &Resource) -> Result<bool>;
+    fn deleted(&self, resource: &Resource) -> Result<()>;
+    /// For the operator.
+    fn note(&self, text: String);
+}
+
+/// How long each operation may take.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    pub create: Period,
+    pub change: Period,
+    pub destroy: Period,
 }
 
 pub struct Executor<'a> {
     pub provider: &'a dyn Provider,
     pub journal: &'a dyn Journal,
-    /// For each pool that grows. The token is made here.
-    pub bootstraps: &'a BTreeMap<String, Bootstrap>,
+    /// For each pool that gets an instance. The token is made here.
+    pub bootstraps: BTreeMap<String, Bootstrap>,
+    pub patience: Patience,
+    /// The plan's, and then those of what is made.
+    pub ids: BTreeMap<Address, String>,
 }
 
 impl Executor<'_> {
     /// Stops at the first error. Planning again then finds what is left.
-    pub async fn execute(&self, plan: &Plan) -> Result<()> {
-        let mut firewall = plan.firewall.clone();
+    pub async fn execute(&mut self, actions: &[Action]) -> Result<()> {
         let mut resumed = Vec::new();
-        for steps in plan.steps.chunk_by(|a, b| discriminant(&a.action) == discriminant(&b.action))
-        {
-            self.journal.intend(steps)?;
-            let instances = || -> Vec<_> {
-                steps.iter().filter_map(|step| instance_of(&step.action, &resumed)).collect()
-            };
-            match &steps[0].action {
-                Action::CreateFirewall { rules } => {
-                    let id = firewall.insert(self.provider.create_firewall().await?);
-                    self.provider.change_firewall(id, rules, &[]).await?;
+        let Patience { change, destroy, .. } = self.patience;
+        let alike =
+            |a: &Action, b: &Action| discriminant(a) == discriminant(b) && kind_of(a) == kind_of(b);
+        for batch in actions.chunk_by(alike) {
+            self.journal.intend(batch)?;
+            let ids: Vec<_> = batch.iter().filter_map(|it| instance_of(it, &resumed)).collect();
+            match &batch[0] {
+                Action::Resume(_) => resumed = self.resume(batch).await?,
+                Action::Forget(_) => self.journal.forget(&ids)?,
+                Action::Terminate(..) => {
+                    self.within(destroy, "terminate the nodes", self.provider.terminate(&ids))
+                        .await??;
+                    self.journal.forget(&ids)?;
                 }
-                Action::UpdateFirewall { id, allow, revoke } => {
-                    self.provider.change_firewall(id, allow, revoke).await?
+                Action::Stop(..) => {
+                    self.within(change, "stop the nodes", self.provider.stop(&ids)).await??;
+                    self.journal.stopped(&ids)?;
                 }
-                Action::DeleteFirewall { id } => self.provider.delete_firewall(id).await?,
-                Action::Forget { .. } => self.journal.forget(&instances())?,
-                Action::Start { .. } => self.provider.start(&instances()).await?,
-                Action::Terminate { .. } => {
-                    let instances = instances();
-                    self.provider.terminate(&instances).await?;
-                    self.journal.forget(&instances)?;
+                Action::Start(..) => {
+                    self.within(change, "start the nodes", self.provider.start(&ids)).await??
                 }
-                Action::Resume { .. } => resumed = self.resume(steps).await?,
-                Action::Create { .. } => self.create(steps, firewall.as_deref()).await?,
+                Action::Launch(..) => self.launch_all(batch).await?,
+                _ => {
+                    // A call that is under way is never dropped because its neighbour failed.
+                    let calls: Vec<_> =
+                        batch.iter().map(|action| self.act_on_one(action)).collect();
+                    let results: Vec<_> =
+                        stream::iter(calls).buffer_unordered(AT_ONCE).collect().await;
+                    for made in results {
+                        self.ids.extend(made?.map(|it| (it.address, it.id)));
+                    }
+                }
             }
         }
         Ok(())
     }
 
-    async fn resume(&self, steps: &[Step]) -> Result<Vec<Instance>> {
-        let mut ids: Vec<_> = steps
-            .iter()
-            .filter_map(|step| {
-                if let Action::Resume { launch, .. } = &step.action { Some(launch) } else { None }
-            })
-            .collect();
-        ids.dedup();
+    async fn within<T>(
+        &self,
+        limit: Period,
+        task: &str,
+        work: impl Future<Output = T>,
+    ) -> Result<T> {
+        let remind = async {
+            let mut told = None;
+            loop {
+                tokio::time::sleep(REMINDER).await;
+                if let Some(why) =
+                    self.provider.held_up_by().filter(|why| told.as_ref() != Some(why))
+                {
+                    self.journal.note(format!("waiting to {task}: {}", told.insert(why)));
+                }
+            }
+        };
+        tokio::pin!(work);
+        tokio::select! {
+            done = &mut work => Ok(done),
+            _ = tokio::time::timeout(limit.0, remind) => {
+                let why = self.provider.held_up_by().map(|why| format!(": {why}")).unwrap_or_default();
+                bail!("could not {task} within {limit}, the limit under [timeouts]{why}")
+            }
+        }
+    }
+
+    fn resolve(&self, wanted: &Wanted) -> Result<Shape> {
+        let mut shape = wanted.shape.clone();
+        for (key, address) in &wanted.refers {
+            let id =
+                self.ids.get(address).with_context(|| format!("the {address} was not made"))?;
+            shape.insert(key.clone(), id.clone());
+        }
+        Ok(shape)
+    }
+
+    fn is_link(&self, address: &Address) -> bool {
+        let mut kinds = self.provider.kinds().iter();
+        kinds.any(|kind| kind.name == address.kind && matches!(kind.nature, Nature::Link(_)))
+    }
+
+    /// Gives what it made.
+    async fn act_on_one(&self, action: &Action) -> Result<Option<Resource>> {
+        let (Patience { change, destroy, .. }, task) = (self.patience, action.to_string());
+        match action {
+            Action::Create(address, wanted) => return self.create(address, wanted).await.map(Some),
+            Action::Modify(instance, wanted) => {
+                let changes = self.resolve(wanted)?;
+                let done =
+                    self.within(change, &task, self.provider.modify(instance, &changes)).await?;
+                done.with_context(|| format!("cannot {task}"))?;
+                let mut changed = instance.clone();
+                changed.shape.extend(changes);
+                self.journal.modified(&changed)?;
+            }
+            Action::Update(resource, wanted) => {
+                let changes = self.resolve(wanted)?;
+                let done =
+                    self.within(change, &task, self.provider.update(resource, &changes)).await?;
+                done.with_context(|| format!("cannot {task}"))?;
+                let mut changed = resource.clone();
+                changed.shape.extend(changes);
+                self.journal.made(&resource.address, Some(&changed))?;
+            }
+            Action::Delete(resource) => {
+                let delete = async {
+                    while !self.provider.delete(resource).await? && self.journal.is_new(resource)? {
+                        tokio::time::sleep(Duration::from_secs(1)).await;
+                    }
+                    anyhow::Ok(())
+                };
+                let done = self.within(destroy, &task, delete).await?;
+                done.with_context(|| format!("cannot {task}"))?;
+                if !self.is_link(&resource.address) {
+                    self.journal.deleted(resource)?;
+                }
+            }
+            _ => bail!("cannot {task} on its own"),
+        }
+        Ok(None)
+    }
+
+    async fn create(&self, address: &Address, wanted: &Wanted) -> Result<Resource> {
+        let (task, shape) = (format!("create the {address}"), self.resolve(wanted)?);
+        let create =
+            self.within(self.patience.create, &task, self.provider.create(address, &shape));
+        if self.is_link(address) {
+            return create.await?.with_context(|| format!("cannot {task}"));
+        }
+        self.journal.intend_creation(address)?;
+        match create.await? {
+            Ok(made) => self.journal.made(address, Some(&made)).map(|()| made),
+            Err(CreateError::Unsure(error)) => bail!(
+                "the {address} may or may not have been made, and the next `up` or `down` will find out: {error:#}"
+            ),
+            Err(refusal) => {
+                self.journal.made(address, None)?;
+                bail!("cannot {task}: {refusal:#}")
+            }
+        }
+    }
+
+    async fn resume(&mut self, batch: &[Action]) -> Result<Vec<Instance>> {
         let mut instances = Vec::new();
-        for id in ids {
-            instances.extend(self.call(&self.journal.launch(id)?).await?);
+        for action in batch {
+            if let Action::Resume(id) = action {
+                instances.extend(self.call(&self.journal.launch(id)?).await??);
+            }
+        }
+        for instance in instances.iter().filter(|it| it.is_live()) {
+            self.ids.entry(instance.slot.address()).or_insert_with(|| instance.id.to_string());
         }
         Ok(instances)
     }
 
-    async fn create(&self, steps: &[Step], firewall: Option<&str>) -> Result<()> {
-        let mut pools: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
-        for step in steps {
-            if let Action::Create { slot } = &step.action {
-                pools.entry(&slot.pool).or_default().push(slot.index);
+    /// Nodes that are alike go in one call.
+    async fn launch_all(&mut self, batch: &[Action]) -> Result<()> {
+        let mut groups: BTreeMap<(&str, Shape), Vec<u32>> = BTreeMap::new();
+        for action in batch {
+            if let Action::Launch(Slot { pool, index }, wanted) = action {
+                groups.entry((pool, self.resolve(wanted)?)).or_default().push(*index);
             }
         }
-        for (pool, indexes) in pools {
-            let bootstrap = self
-                .bootstraps
-                .get(pool)
-                .with_context(|| format!("pool {pool} has no bootstrap"))?;
-            let ranges: Vec<_> = indexes.chunk_by(|a, b| a + 1 == *b).collect();
-            for indexes in ranges.chunks(MOST_RANGES).map(<[_]>::concat) {
-                for indexes in indexes.chunks(LARGEST_LAUNCH) {
-                    let bootstrap =
-                        Bootstrap { token: Hash::random().to_string(), ..bootstrap.clone() };
-                    let request = self.provider.draft(pool, &bootstrap, firewall).await?;
-                    let id = Hash::random().to_string()[..32].to_owned();
-                    let launch =
-                        Launch { id, pool: pool.to_owned(), indexes: indexes.to_vec(), request };
-                    self.journal.intend_launch(&launch, &bootstrap.token)?;
-                    let made = self.call(&launch).await?.len();
-                    ensure!(
-                        made == indexes.len(),
-                        "only {made} of pool {pool}'s {} new nodes could be launched; they are kept",
-                        indexes.len()
-                    );
-                }
+        for ((pool, shape), indexes) in groups {
+            for indexes in launches(&indexes) {
+                self.launch_alike(pool, &shape, indexes).await?;
             }
         }
         Ok(())
     }
 
-    async fn call(&self, launch: &Launch) -> Result<Vec<Instance>> {
-        match self.provider.launch(launch).await {
-            Ok(instances) => self.journal.launched(&launch.id, &instances).map(|()| instances),
-            Err(LaunchError::Refused(error)) => {
-                // Its token may be bound all the same, so the next try has a new one.
-                self.journal.launched(&launch.id, &[])?;
-                bail!("cannot launch pool {}: {error:#}", launch.pool)
+    async fn launch_alike(&mut self, pool: &str, shape: &Shape, mut left: Vec<u32>) -> Result<()> {
+        let bootstrap = self
+            .bootstraps
+            .get(pool)
+            .with_context(|| format!("pool {pool} has no bootstrap"))?
+            .clone();
+        let (wanted, mut lack) = (left.len(), None);
+        for attempt in 0.. {
+            let bootstrap = Bootstrap { token: Hash::random().to_string(), ..bootstrap.clone() };
+            let task = format!("prepare pool {pool}");
+            let drafts = self
+                .within(self.patience.create, &task, self.provider.draft(pool, shape, &bootstrap))
+                .await??;
+            let Some(request) = drafts.into_iter().nth(attempt) else { break };
+            if attempt > 0 {
+                let why = lack.take().map(|why| format!(": {why:#}")).unwrap_or_default();
+                self.journal
+                    .note(format!("asking in another way for {} of pool {pool}{why}", left.len()));
             }
-            Err(LaunchError::Unsure(error)) => {
-                bail!(
-                    "pool {} may or may not have been launched, and the next `up` or `down` will find out: {error:#}",
-                    launch.pool
-                )
+            let id = Hash::random().to_string()[..32].to_owned();
+            let launch = Launch { id, pool: pool.to_owned(), indexes: left.clone(), request };
+            self.journal.intend_launch(&launch, &bootstrap.token)?;
+            let made =
+                self.call(&launch).await?.map_err(|why| lack = Some(why)).unwrap_or_default();
+            left.retain(|index| !made.iter().any(|it| it.slot.index == *index));
+            self.ids.extend(made.iter().map(|it| (it.slot.address(), it.id.to_string())));
+            if left.is_empty() {
+                return Ok(());
             }
         }
+        let why = lack.unwrap_or_else(|| anyhow!("there is no capacity for more"));
+        match wanted - left.len() {
+            0 => bail!("cannot launch pool {pool}: {why:#}"),
+            made => bail!(
+                "only {made} of pool {pool}'s {wanted} new nodes could be launched; they are kept: {why:#}"
+            ),
+        }
+    }
+
+    /// The inner error is a lack of capacity.
+    async fn call(&self, launch: &Launch) -> Result<Result<Vec<Instance>>> {
+        let task = format!("launch pool {}", launch.pool);
+        match self.within(self.patience.create, &task, self.provider.launch(launch)).await? {
+            Ok(instances) => self.journal.launched(&launch.id, &instances).map(|()| Ok(instances)),
+            // Its token may be bound all the same, so the next try has a new one.
+            Err(CreateError::NoRoom(error)) => {
+                self.journal.launched(&launch.id, &[]).map(|()| Err(error))
+            }
+            Err(CreateError::Refused(error)) => {
+                self.journal.launched(&launch.id, &[])?;
+                bail!("cannot {task}: {error:#}")
+            }
+            Err(CreateError::Unsure(error)) => bail!(
+                "pool {} may or may not have been launched, and the next `up` or `down` will find out: {error:#}",
+                launch.pool
+            ),
+        }
+    }
+}
+
+/// Splits indexes so that each part is within a launch's limits.
+fn launches(indexes: &[u32]) -> Vec<Vec<u32>> {
+    let parts = Launch::runs(indexes).chunks(MOST_RUNS).map(<[_]>::concat).collect::<Vec<_>>();
+    parts.iter().flat_map(|part| part.chunks(LARGEST_LAUNCH)).map(<[_]>::to_vec).collect()
+}
+
+fn kind_of(action: &Action) -> Option<&str> {
+    match action {
+        Action::Create(address, _) => Some(&address.kind),
+        Action::Update(resource, _) | Action::Delete(resource) => Some(&resource.address.kind),
+        _ => None,
     }
 }
 
 fn instance_of(action: &Action, resumed: &[Instance]) -> Option<InstanceId> {
     match action {
-        Action::Forget { instance, .. }
-        | Action::Start { instance, .. }
-        | Action::Terminate { instance: Some(instance), .. } => Some(instance.clone()),
-        Action::Terminate { slot, instance: None } => {
+        Action::Forget(id)
+        | Action::Stop(_, id)
+        | Action::Start(_, id)
+        | Action::Terminate(_, Some(id)) => Some(id.clone()),
+        Action::Terminate(slot, None) => {
             resumed.iter().find(|it| it.slot == *slot).map(|it| it.id.clone())
         }
         _ => None,

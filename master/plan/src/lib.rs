@@ -1,14 +1,20 @@
 //! Machines: a pure planner makes every choice, and an executor carries them out with a journal.
 
 mod executor;
+pub mod graph;
 mod model;
+mod plan;
 mod planner;
 mod provider;
 
-pub use self::executor::{Executor, Journal};
+pub use self::executor::{Executor, Journal, Patience};
 pub use self::model::{
-    Action, Desired, Firewall, Instance, Launch, Observed, Plan, Rule, Shape, Slot, State, Step,
-    WantedPool,
+    Address, Desired, Effect, Instance, Kind, Launch, NODE, Nature, Observed, Resource, Shape,
+    Slot, State, Wanted, shape,
 };
-pub use self::planner::{Memory, Remembered, plan};
-pub use self::provider::{Bootstrap, LaunchError, MinionDownload, Owner, Provider};
+pub use self::plan::{Action, Change, Plan, Round, Step, UNKNOWN, Verb};
+pub use self::planner::{Memory, Options, Policy, Remembered, Situation, plan};
+pub use self::provider::{
+    Bootstrap, CreateError, Known, MinionDownload, Namesake, Owner, Pins, Pool, Provider, VOLUME,
+    Volume,
+};

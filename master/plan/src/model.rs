@@ -1,27 +1,76 @@
-//! What is wanted, what is there, and the steps from one to the other.
+//! What is wanted, and what is there.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
-use ipnet::IpNet;
 use saltern_common::InstanceId;
 use serde::{Deserialize, Serialize};
 
-/// The settings of a machine that can be read back from it, such as its type and image.
+/// Settings that can be read back from a thing. An empty value is the same as none.
 pub type Shape = BTreeMap<String, String>;
 
-#[derive(Clone, Debug, Default)]
-pub struct Desired {
-    pub pools: BTreeMap<String, WantedPool>,
-    /// `None` if there should be no firewall.
-    pub firewall: Option<BTreeSet<Rule>>,
+pub fn shape<K: ToString, V: ToString>(entries: impl IntoIterator<Item = (K, V)>) -> Shape {
+    entries.into_iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct WantedPool {
-    pub count: u32,
-    pub shape: Shape,
+pub const NODE: &str = "node";
+
+/// One of the kinds of thing that a provider makes. Nodes are one of them.
+#[derive(Clone, Copy, Debug)]
+pub struct Kind {
+    pub name: &'static str,
+    pub nature: Nature,
+    /// By the part of a key before its first dot. Any other key needs a replacement.
+    pub effects: &'static [(&'static str, Effect)],
+}
+
+impl Kind {
+    pub fn effect(&self, key: &str) -> Effect {
+        let found = self.effects.iter().find(|(name, _)| *name == stem(key));
+        found.map_or(Effect::Replace, |(_, effect)| *effect)
+    }
+}
+
+pub(crate) fn stem(key: &str) -> &str {
+    key.split_once('.').map_or(key, |(stem, _)| stem)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Nature {
+    Plain,
+    /// It is kept when nothing wants it, unless the user agrees to lose what is on it.
+    Data,
+    /// It only ties other things together, so it can be made twice, or made anew, with no harm.
+    /// It goes by itself with the thing whose ID it has under this key.
+    Link(&'static str),
+}
+
+/// What it takes to change a setting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    InPlace,
+    WhileStopped,
+    Replace,
+}
+
+/// A thing's name in the plan, which stays the same whatever the provider calls it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Address {
+    pub kind: String,
+    pub name: String,
+}
+
+impl Address {
+    pub fn new(kind: &str, name: impl ToString) -> Self {
+        Self { kind: kind.to_owned(), name: name.to_string() }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.replace('_', " "), self.name)
+    }
 }
 
 /// A node's place in its pool, counted from 1. It gives the node its name.
@@ -31,10 +80,49 @@ pub struct Slot {
     pub index: u32,
 }
 
+impl Slot {
+    pub fn address(&self) -> Address {
+        Address::new(NODE, self)
+    }
+}
+
 impl fmt::Display for Slot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{:02}", self.pool, self.index)
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wanted {
+    /// A key that is not here is left alone.
+    pub shape: Shape,
+    /// Keys whose values are the IDs of other things.
+    pub refers: BTreeMap<String, Address>,
+    /// What else it depends on.
+    pub uses: Vec<Address>,
+    /// For a node: it cannot be stopped, so a change that needs a stop replaces it.
+    pub unstoppable: bool,
+}
+
+impl Wanted {
+    pub fn new(shape: Shape) -> Self {
+        Self { shape, ..Self::default() }
+    }
+
+    pub fn referring(mut self, key: &str, address: &Address) -> Self {
+        self.refers.insert(key.to_owned(), address.clone());
+        self
+    }
+
+    pub fn needs(&self) -> impl Iterator<Item = &Address> {
+        self.refers.values().chain(&self.uses)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Desired {
+    pub nodes: BTreeMap<Slot, Wanted>,
+    pub resources: BTreeMap<Address, Wanted>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,11 +132,17 @@ pub struct Instance {
     /// The ID of the launch that made it.
     pub launch: String,
     pub state: State,
-    /// The first is the one that other nodes use.
+    /// The first is the one that other nodes use. A public one comes second.
     pub addresses: Vec<IpAddr>,
     /// A sandbox node's folder.
     pub root: Option<String>,
     pub shape: Shape,
+}
+
+impl Instance {
+    pub fn is_live(&self) -> bool {
+        !matches!(self.state, State::Gone(_))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,41 +155,19 @@ pub enum State {
     Gone(String),
 }
 
-/// Traffic that may reach the nodes.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Rule {
-    AmongNodes,
-    Tcp {
-        port: u16,
-        from: IpNet,
-    },
-    /// One that Saltern could not have made, in the provider's words.
-    Foreign(String),
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::AmongNodes => f.write_str("all traffic among the nodes"),
-            Self::Tcp { port, from } => write!(f, "TCP {port} from {from}"),
-            Self::Foreign(text) => f.write_str(text),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Firewall {
+/// Anything but a node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Resource {
+    pub address: Address,
     pub id: String,
-    /// Each with the provider's ID for it.
-    pub rules: BTreeMap<Rule, String>,
+    pub shape: Shape,
 }
 
-/// Only what carries this cluster's tags.
+/// Only what is this cluster's.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observed {
     pub instances: Vec<Instance>,
-    pub firewall: Option<Firewall>,
+    pub resources: Vec<Resource>,
 }
 
 /// One call that makes some of a pool's nodes. It is journaled whole, and replayed unchanged.
@@ -114,59 +186,16 @@ impl Launch {
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
         self.indexes.iter().map(|index| Slot { pool: self.pool.clone(), index: *index })
     }
-}
 
-/// In the order in which they are carried out.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Action {
-    CreateFirewall {
-        rules: BTreeSet<Rule>,
-    },
-    UpdateFirewall {
-        id: String,
-        allow: BTreeSet<Rule>,
-        revoke: Vec<String>,
-    },
-    /// Replay a launch whose answer was never recorded.
-    Resume {
-        launch: String,
-        slot: Slot,
-    },
-    /// Drop the record and the key of an instance that no longer exists.
-    Forget {
-        slot: Slot,
-        instance: InstanceId,
-    },
-    /// With no instance, it is the one that a resumed launch will name.
-    Terminate {
-        slot: Slot,
-        instance: Option<InstanceId>,
-    },
-    Start {
-        slot: Slot,
-        instance: InstanceId,
-    },
-    Create {
-        slot: Slot,
-    },
-    DeleteFirewall {
-        id: String,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Step {
-    pub action: Action,
-    pub reason: String,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Plan {
-    pub steps: Vec<Step>,
-    pub notes: Vec<String>,
-    /// The instances that are there now and will stay.
-    pub kept: Vec<Instance>,
-    /// The firewall that is there now.
-    pub firewall: Option<String>,
+    /// Splits rising indexes into runs that each go up by one step, such as 1, 4, 7.
+    pub fn runs(mut indexes: &[u32]) -> Vec<&[u32]> {
+        let mut runs = Vec::new();
+        while !indexes.is_empty() {
+            let steps = indexes.windows(2).map(|pair| pair[1] - pair[0]);
+            let first = steps.clone().next();
+            let length = 1 + steps.take_while(|step| Some(*step) == first).count();
+            runs.extend(indexes.split_off(..length));
+        }
+        runs
+    }
 }

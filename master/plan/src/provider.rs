@@ -1,19 +1,69 @@
 //! What a source of machines has to provide.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
+use saltern_common::values::{AbsPath, Port, Size};
 use saltern_common::{Hash, InstanceId};
+use serde::{Deserialize, Serialize};
 
-use crate::model::{Desired, Instance, Launch, Observed, Rule};
+use crate::model::{Address, Desired, Instance, Kind, Launch, Observed, Resource, Shape, Slot};
+use crate::plan::Plan;
+
+/// The kind of a data volume. Where a node must mount one itself, its shape has a `device`.
+pub const VOLUME: &str = "volume";
 
 /// Whose machines these are. Two projects of one name still have two masters.
 #[derive(Clone, Debug)]
 pub struct Owner {
     pub cluster: String,
     pub master: Hash,
+}
+
+/// What a provider is told about a pool.
+#[derive(Clone, Debug)]
+pub struct Pool<Settings> {
+    pub slots: Vec<Slot>,
+    pub volumes: Vec<Volume>,
+    /// Those that its roles serve on.
+    pub ports: Vec<Port>,
+    /// The addresses that its nodes keep when they are replaced.
+    pub homes: BTreeMap<Slot, IpAddr>,
+    pub settings: Settings,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Volume {
+    pub name: String,
+    pub path: AbsPath,
+    pub size: Size,
+}
+
+impl Volume {
+    pub fn address(&self, slot: &Slot) -> Address {
+        Address::new(VOLUME, format!("{slot}.{}", self.name))
+    }
+}
+
+/// What the journal has on record. A provider looks for these even if they have lost their tags.
+#[derive(Clone, Copy, Default)]
+pub struct Known<'a> {
+    pub instances: &'a [Instance],
+    pub resources: &'a [Resource],
+}
+
+/// What each look-up found the first time.
+pub type Pins = BTreeMap<String, String>;
+
+/// Another master's cluster that has this one's name.
+#[derive(Clone, Debug)]
+pub struct Namesake {
+    pub master: Hash,
+    /// One of its things, in words.
+    pub evidence: String,
 }
 
 /// All that a new node needs to find its master and be let in.
@@ -29,6 +79,8 @@ pub struct Bootstrap {
 pub struct MinionDownload {
     pub url: String,
     pub sha256: Hash,
+    /// The master's own copy.
+    pub file: PathBuf,
 }
 
 impl Bootstrap {
@@ -48,43 +100,96 @@ impl Bootstrap {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum LaunchError {
+pub enum CreateError {
     /// The provider said no, so nothing was made.
     #[error(transparent)]
     Refused(anyhow::Error),
-    /// Machines may or may not have been made.
+    /// Likewise, but another type of machine might be had.
+    #[error(transparent)]
+    NoRoom(anyhow::Error),
+    /// It may or may not have been made.
     #[error(transparent)]
     Unsure(#[from] anyhow::Error),
 }
 
+/// A method may wait for as long as it sees reason to: its caller sets the limit. Whatever changes
+/// or removes something succeeds if that has been done already.
 #[async_trait]
 pub trait Provider: Send + Sync {
     /// Where the machines are, such as a region and a network. It may not change while there are any.
     fn place(&self) -> String;
 
-    /// How long a new instance may be missing from a listing.
-    fn listing_lag(&self) -> Duration;
+    /// In the order in which they can be made.
+    fn kinds(&self) -> &'static [Kind];
 
-    fn desired(&self) -> Desired;
+    /// Whether something new may be missing from a listing for a while.
+    fn listings_lag(&self) -> bool {
+        false
+    }
 
-    /// All that has the owner's tags, and any of `known` that has lost them.
-    async fn observe(&self, known: &[Instance]) -> Result<Observed>;
+    /// What a call that has not returned is held up by.
+    fn held_up_by(&self) -> Option<String> {
+        None
+    }
 
-    /// Something of another master's cluster that has this one's name.
-    async fn namesake(&self) -> Result<Option<String>> {
+    /// Where nodes find this machine, if the provider can tell.
+    fn master_host(&self) -> Option<IpAddr> {
+        None
+    }
+
+    async fn observe(&self, known: Known<'_>) -> Result<Observed>;
+
+    /// For when only their states and addresses matter.
+    async fn instances(&self, known: &[Instance]) -> Result<Vec<Instance>> {
+        Ok(self.observe(Known { instances: known, resources: &[] }).await?.instances)
+    }
+
+    /// Where the settings leave a choice, what was `found` stays as it is.
+    async fn desired(&self, found: &Observed, known: Known<'_>, pins: &mut Pins)
+    -> Result<Desired>;
+
+    /// Refuses a plan that is bound to fail, and gives notes on one that is not.
+    async fn check(&self, _plan: &Plan) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// The processor of a node of this shape, if it is given a minion.
+    async fn architecture(&self, _shape: &Shape) -> Result<Option<String>> {
         Ok(None)
     }
 
-    /// The exact request for a launch. It calls nothing that changes anything.
+    async fn namesake(&self) -> Result<Option<Namesake>> {
+        Ok(None)
+    }
+
+    /// All that another master has, to be shown before it is taken over.
+    async fn observe_other(&self, _master: Hash) -> Result<Observed> {
+        bail!("this provider cannot take a cluster over; remove that one by hand")
+    }
+
+    /// Makes those things this master's.
+    async fn take_over(&self, _master: Hash, _things: &Observed) -> Result<()> {
+        bail!("this provider cannot take a cluster over")
+    }
+
+    /// The exact request for a launch, in each of the forms that may be tried in turn.
+    /// It calls nothing that changes anything.
     async fn draft(
         &self,
         pool: &str,
+        shape: &Shape,
         bootstrap: &Bootstrap,
-        firewall: Option<&str>,
-    ) -> Result<serde_json::Value>;
+    ) -> Result<Vec<serde_json::Value>>;
 
     /// Gives the same instances however often it is called with one launch. They may be fewer than asked for.
-    async fn launch(&self, launch: &Launch) -> Result<Vec<Instance>, LaunchError>;
+    async fn launch(&self, launch: &Launch) -> Result<Vec<Instance>, CreateError>;
+
+    /// Returns when they have stopped.
+    async fn stop(&self, instances: &[InstanceId]) -> Result<()>;
+
+    async fn modify(&self, instance: &Instance, _changes: &Shape) -> Result<()> {
+        bail!("{} cannot be changed", instance.slot)
+    }
 
     async fn start(&self, instances: &[InstanceId]) -> Result<()>;
 
@@ -94,26 +199,12 @@ pub trait Provider: Send + Sync {
     /// The last things that a machine printed as it booted.
     async fn console(&self, instance: &InstanceId) -> Result<String>;
 
-    /// The processor that a pool's nodes have, if they are given a minion to download.
-    async fn architecture(&self, _pool: &str) -> Result<Option<String>> {
-        Ok(None)
+    async fn create(&self, address: &Address, shape: &Shape) -> Result<Resource, CreateError>;
+
+    async fn update(&self, resource: &Resource, _changes: &Shape) -> Result<()> {
+        bail!("the {} cannot be changed", resource.address)
     }
 
-    /// Makes a firewall that allows nothing, and gives its ID.
-    async fn create_firewall(&self) -> Result<String> {
-        bail!("this provider has no firewall")
-    }
-
-    async fn change_firewall(
-        &self,
-        _id: &str,
-        _allow: &BTreeSet<Rule>,
-        _revoke: &[String],
-    ) -> Result<()> {
-        bail!("this provider has no firewall")
-    }
-
-    async fn delete_firewall(&self, _id: &str) -> Result<()> {
-        bail!("this provider has no firewall")
-    }
+    /// Says whether it was found.
+    async fn delete(&self, resource: &Resource) -> Result<bool>;
 }

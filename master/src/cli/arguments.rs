@@ -9,7 +9,7 @@ use saltern_compile::cluster::ShortName;
 use saltern_compile::target::Target;
 
 use super::edit::Assignment;
-use crate::control::BatchSize;
+use crate::control::{BatchSize, NodeVerb};
 
 const TARGETS: &str = "\
 A target is a glob on IDs, a comma list, or PATH=GLOB (pool=worker, role=presto.*,
@@ -23,7 +23,7 @@ pub struct Arguments {
     #[arg(short = 'C', global = true, value_name = "DIR", display_order = 100)]
     pub folder: Option<PathBuf>,
     /// Lay cluster.NAME.toml over cluster.toml, with a master and data of its own
-    #[arg(long, global = true, value_name = "NAME", display_order = 100)]
+    #[arg(long, global = true, env = "SALTERN_STACK", value_name = "NAME", display_order = 100)]
     pub stack: Option<ShortName>,
     /// Print one JSON document on standard output
     #[arg(long, global = true, display_order = 100)]
@@ -53,25 +53,26 @@ pub enum Command {
     #[command(after_help = "Example:\n  saltern --stack prod check")]
     Check,
     /// Show what `up` would do
-    #[command(after_help = "Example:\n  saltern plan --exit-code")]
-    Plan {
-        /// Exit with 3 if there is anything to do
-        #[arg(long)]
-        exit_code: bool,
-    },
+    #[command(after_help = "Examples:\n  saltern plan --exit-code\n  saltern plan --out grow.json")]
+    Plan(Plan),
     /// Make the cluster and configure it, starting the master if none runs
-    #[command(after_help = "Example:\n  saltern up --yes")]
-    Up {
-        /// Do not ask
-        #[arg(long, short)]
-        yes: bool,
-        /// With --yes, also let it remove nodes
-        #[arg(long)]
-        allow_destroy: bool,
-    },
-    /// Remove all that `up` made
+    #[command(after_help = "Examples:\n  saltern up --yes\n  saltern up grow.json")]
+    Up(Up),
+    /// Remove all that `up` made, but for data volumes
     #[command(after_help = "Example:\n  saltern down --yes")]
-    Down {
+    Down(Down),
+    /// Stop, start, replace or remove one node's machine
+    #[command(after_help = "Example:\n  saltern node replace worker-02")]
+    Node(Node),
+    /// Print what depends on what
+    #[command(after_help = "Example:\n  saltern graph dot | dot -Tsvg > cluster.svg")]
+    Graph {
+        #[arg(default_value = "mermaid")]
+        format: GraphFormat,
+    },
+    /// Make a cluster this master's, when its own master is lost
+    #[command(after_help = "Example:\n  saltern take-over && saltern up")]
+    TakeOver {
         /// Do not ask
         #[arg(long, short)]
         yes: bool,
@@ -211,6 +212,72 @@ pub enum SchemaFile {
 pub enum MasterCommand {
     /// Stop the master; nodes and their services keep running
     Stop,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum GraphFormat {
+    Mermaid,
+    Dot,
+}
+
+#[derive(Args)]
+pub struct Plan {
+    /// Exit with 3 if there is anything to do
+    #[arg(long)]
+    pub exit_code: bool,
+    /// Save the plan, for `saltern up FILE`
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    /// Also delete the volumes that no node needs, with their data
+    #[arg(long)]
+    pub delete_data: bool,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Consent {
+    /// Do not ask
+    #[arg(long, short)]
+    pub yes: bool,
+    /// With --yes, also let it remove or replace things
+    #[arg(long)]
+    pub allow_destroy: bool,
+}
+
+#[derive(Args)]
+pub struct Up {
+    /// A saved plan, which is carried out with no question unless it is stale
+    pub file: Option<PathBuf>,
+    #[command(flatten)]
+    pub consent: Consent,
+    /// Also delete the volumes that no node needs, with their data
+    #[arg(long, conflicts_with = "file")]
+    pub delete_data: bool,
+    /// Only make the machines: do not wait for their minions, or configure them
+    #[arg(long, conflicts_with = "file")]
+    pub no_wait: bool,
+}
+
+#[derive(Args)]
+pub struct Down {
+    /// Do not ask
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Also delete the volumes, with their data
+    #[arg(long)]
+    pub delete_data: bool,
+}
+
+#[derive(Args)]
+pub struct Node {
+    #[arg(value_name = "ACTION")]
+    pub verb: NodeVerb,
+    pub name: NodeId,
+    /// Do not ask
+    #[arg(long, short)]
+    pub yes: bool,
+    /// With `remove`, also delete its volumes, with their data
+    #[arg(long)]
+    pub delete_data: bool,
 }
 
 #[derive(Args)]

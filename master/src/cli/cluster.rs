@@ -1,134 +1,245 @@
-//! `plan`, `up` and `down`.
+//! `plan`, `up`, `down`, `take-over`, `node` and `graph`.
 
-use anyhow::{Result, bail, ensure};
-use saltern_common::Hash;
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use saltern_common::{NodeId, durable};
+use saltern_plan::graph::Graph;
 use serde_json::json;
 
+use super::arguments::{Consent, Down, GraphFormat, Node, Plan, Up};
 use super::client::Client;
 use super::show::{self, Printer, Progress};
 use super::workspace::Workspace;
-use super::{Exit, master};
-use crate::control::{Info, KeyList, KeyState, PlanReport, Request, UpReport, Usage, Verb};
+use super::{Exit, master, set};
+use crate::control::{
+    Goal, Info, Intent, KeyList, KeyState, NodeVerb, PlanReport, PlanRow, Request, UpReport, Usage,
+};
 use crate::providers;
 
-pub async fn plan(workspace: &Workspace, exit_code: bool, printer: Printer) -> Result<Exit> {
-    let snapshot = workspace.snapshot()?;
-    show::warnings(&workspace.checked(&snapshot)?.1);
-    let client = Client::of_any(workspace).await?;
-    let plan: PlanReport =
-        client.ask(Request::Plan { revision: client.upload(&snapshot).await? }).await?;
-    printer.answer(&plan, show::plan);
-    Ok(if exit_code && !plan.actions.is_empty() { Exit::ChangesPending } else { Exit::Success })
-}
-
-pub async fn up(
+/// Checks the files and uploads them. Gives a client, and where they would have the master listen.
+async fn prepare(
     workspace: &Workspace,
-    yes: bool,
-    allow_destroy: bool,
-    printer: Printer,
-) -> Result<Exit> {
+    goal: Goal,
+) -> Result<(Client<'_>, Intent, crate::control::Listen)> {
     let snapshot = workspace.snapshot()?;
     let (project, warnings) = workspace.checked(&snapshot)?;
     show::warnings(&warnings);
+    let client = Client::of_any(workspace).await?;
+    let revision = client.upload(&snapshot).await?;
     // A master that listens the old way must first have its say on a change of name or provider.
-    let revision = {
-        let client = Client::of_any(workspace).await?;
-        let revision = client.upload(&snapshot).await?;
-        let () = client.ask(Request::CheckIdentity { revision }).await?;
-        client.close().await;
-        revision
-    };
-    let started = master::ensure_running(workspace, providers::listen(&project)).await?;
-    let client = Client::of_running(workspace);
-    let plan = match approved_plan(&client, revision, yes, allow_destroy, printer).await {
-        Err(error) if started => return master::shut_down(workspace).await.and(Err(error)),
-        plan => plan?,
-    };
+    let () = client.ask(Request::CheckIdentity { revision }).await?;
+    Ok((
+        client,
+        Intent { goal, revision: Some(revision), ..Intent::default() },
+        providers::listen(&project),
+    ))
+}
+
+async fn carry_out(client: &Client<'_>, plan: &PlanReport) -> Result<(UpReport, Duration)> {
     let mut progress = Progress::new(false);
-    let report: UpReport = client
-        .follow(Request::Up { revision, approved: plan.steps }, |event| progress.show(event))
-        .await?;
-    let took = progress.finish();
-    printer.answer(&report, |report| show::up(report, &plan.cluster, took));
+    let request =
+        Request::CarryOut { intent: plan.intent.clone(), approved: plan.promises.clone() };
+    let report = client.follow(request, |event| progress.show(event)).await?;
+    Ok((report, progress.finish()))
+}
+
+pub async fn plan(workspace: &Workspace, arguments: Plan, printer: Printer) -> Result<Exit> {
+    let (client, intent, _) = prepare(workspace, Goal::Up).await?;
+    let plan: PlanReport =
+        client.ask(Request::Plan(Intent { delete_data: arguments.delete_data, ..intent })).await?;
+    arguments
+        .out
+        .iter()
+        .try_for_each(|file| durable::write_json(&std::path::absolute(file)?, &plan))?;
+    printer.answer(&plan, show::plan);
+    Ok(if arguments.exit_code && !plan.actions.is_empty() {
+        Exit::ChangesPending
+    } else {
+        Exit::Success
+    })
+}
+
+pub async fn graph(workspace: &Workspace, format: GraphFormat, printer: Printer) -> Result<Exit> {
+    let (client, intent, _) = prepare(workspace, Goal::Up).await?;
+    let graph: Graph = client.ask(Request::Graph(intent)).await?;
+    printer.answer(&graph, |graph| match format {
+        GraphFormat::Mermaid => graph.mermaid(),
+        GraphFormat::Dot => graph.dot(),
+    });
+    Ok(Exit::Success)
+}
+
+pub async fn up(workspace: &Workspace, arguments: Up, printer: Printer) -> Result<Exit> {
+    let mut saved = arguments.file.as_deref().map(read_saved).transpose()?;
+    let (client, intent, listen) = prepare(workspace, Goal::Up).await?;
+    client.close().await;
+    let delete_data = saved.as_ref().map_or(arguments.delete_data, |it| it.intent.delete_data);
+    let intent = Intent { delete_data, no_wait: arguments.no_wait, ..intent };
+    let mut is_idle = master::ensure_running(workspace, listen).await?;
+    let client = Client::of_running(workspace);
+    loop {
+        let approved = async {
+            let plan: PlanReport = client.ask(Request::Plan(intent.clone())).await?;
+            printer.aside(&show::plan(&plan));
+            match saved.take() {
+                Some(saved) => check_fresh(&saved, &plan)?,
+                None => ask(&plan, arguments.consent, "Go ahead?")?,
+            }
+            anyhow::Ok(plan)
+        };
+        let plan = match approved.await {
+            Err(error) if is_idle => return master::shut_down(workspace).await.and(Err(error)),
+            plan => plan?,
+        };
+        is_idle = false;
+        let (report, took) = carry_out(&client, &plan).await?;
+        if !plan.partial {
+            printer.answer(&report, |report| show::up(report, &plan, took));
+            return Ok(Exit::of(report.job.ok));
+        }
+        ensure!(
+            arguments.file.is_none(),
+            "the saved plan is carried out, and the machines can be planned now; run `saltern plan` again"
+        );
+    }
+}
+
+fn read_saved(file: &Path) -> Result<PlanReport> {
+    let saved = durable::read_json(file).and_then(|plan| plan.context("there is no such file"));
+    saved.with_context(|| {
+        Usage(format!("{} is not a plan from `saltern plan --out`", file.display()))
+    })
+}
+
+fn check_fresh(saved: &PlanReport, fresh: &PlanReport) -> Result<()> {
+    let changed = if saved.intent.revision != fresh.intent.revision {
+        "the project's files have changed"
+    } else if saved.base != fresh.base {
+        "something else has been applied"
+    } else if HashSet::<_>::from_iter(&saved.promises) != HashSet::from_iter(&fresh.promises) {
+        "the cluster has changed"
+    } else {
+        return Ok(());
+    };
+    bail!(Usage(format!(
+        "the saved plan is stale, since {changed}; nothing was done, so plan again"
+    )))
+}
+
+fn ask(plan: &PlanReport, consent: Consent, question: &str) -> Result<()> {
+    let named = |wanted: fn(&PlanRow) -> bool| {
+        show::fold_names(&Vec::from_iter(
+            plan.actions.iter().filter(|row| wanted(row)).map(|row| row.name.as_str()),
+        ))
+    };
+    let (doomed, lost) = (named(|row| row.destroys), named(|row| row.loses_data));
+    if consent.yes {
+        let refusal = || {
+            Usage(format!(
+                "this would remove or replace {doomed}; to allow that with --yes, add --allow-destroy"
+            ))
+        };
+        ensure!(doomed.is_empty() || consent.allow_destroy, refusal());
+    } else if !lost.is_empty() {
+        show::confirm(&format!("The data on {lost} will be lost. {question}"))?;
+    } else if !plan.actions.is_empty() || !show::can_ask() {
+        show::confirm(question)?;
+    }
+    Ok(())
+}
+
+/// For a command whose name says that it destroys.
+fn outright(yes: bool) -> Consent {
+    Consent { yes, allow_destroy: true }
+}
+
+pub async fn take_over(workspace: &Workspace, yes: bool, printer: Printer) -> Result<Exit> {
+    let (client, intent, _) = prepare(workspace, Goal::TakeOver).await?;
+    let plan: PlanReport = client.ask(Request::Plan(intent)).await?;
+    printer.aside(&show::plan(&plan));
+    ask(&plan, outright(yes), "Take all of this from the other master?")?;
+    carry_out(&client, &plan).await?;
+    printer.answer(&json!({"ok": true, "actions": plan.actions}), |_| {
+        format!("{} is this master's now. Next, run `saltern up`.", plan.cluster)
+    });
+    Ok(Exit::Success)
+}
+
+pub async fn node(
+    workspace: &Workspace,
+    Node { verb, name, yes, delete_data }: Node,
+    printer: Printer,
+) -> Result<Exit> {
+    let client = Client::of_running(workspace);
+    let intent = Intent { goal: Goal::Node(verb, name.clone()), delete_data, ..Intent::default() };
+    let plan: PlanReport = client.ask(Request::Plan(intent)).await?;
+    let edited =
+        (verb == NodeVerb::Remove).then(|| set::without_node(workspace, &name)).transpose()?;
+    printer.aside(&show::plan(&plan));
+    if plan.actions.iter().any(|row| row.destroys) {
+        ask(&plan, outright(yes), "Go ahead?")?;
+    }
+    edited.iter().try_for_each(|file| file.save())?;
+    let (report, _) = carry_out(&client, &plan).await?;
+    printer.answer(&report, |report| {
+        show::failures(&report.job).unwrap_or_else(|| done(verb, &name) + &show::kept(&plan))
+    });
     Ok(Exit::of(report.job.ok))
 }
 
-async fn approved_plan(
-    client: &Client<'_>,
-    revision: Hash,
-    yes: bool,
-    allow_destroy: bool,
-    printer: Printer,
-) -> Result<PlanReport> {
-    let plan: PlanReport = client.ask(Request::Plan { revision }).await?;
-    printer.aside(&show::plan(&plan));
-    let doomed: Vec<_> = plan
-        .actions
-        .iter()
-        .filter(|row| row.action == Verb::Destroy && row.kind == "node")
-        .map(|row| row.name.as_str())
-        .collect();
-    if yes {
-        let refusal = || {
-            Usage(format!(
-                "this would remove {}; to allow that with --yes, add --allow-destroy",
-                show::fold_names(&doomed)
-            ))
-        };
-        ensure!(doomed.is_empty() || allow_destroy, refusal());
-    } else if !plan.actions.is_empty() || !show::can_ask() {
-        show::confirm("Go ahead?")?;
+fn done(verb: NodeVerb, node: &NodeId) -> String {
+    match verb {
+        NodeVerb::Stop => format!("{node} is stopped, and held until `saltern node start {node}`."),
+        NodeVerb::Start | NodeVerb::Replace => format!("{node} is healthy."),
+        NodeVerb::Remove => format!("{node} is removed, from the project's file too."),
     }
-    Ok(plan)
 }
 
-pub async fn down(workspace: &Workspace, yes: bool, printer: Printer) -> Result<Exit> {
+pub async fn down(
+    workspace: &Workspace,
+    Down { yes, delete_data }: Down,
+    printer: Printer,
+) -> Result<Exit> {
     let client = Client::of_any(workspace).await?;
     // Broken files must not keep a cluster running.
     let usable = workspace.snapshot().and_then(|snapshot| {
         providers::check_complete(&workspace.project(&snapshot)?).unless_errors(snapshot)
     });
-    let revision = match &usable {
-        Ok(snapshot) => Some(client.upload(snapshot).await?),
+    let revision = match usable {
+        Ok(snapshot) => Some(client.upload(&snapshot).await?),
+        Err(problems) if !client.ask::<bool>(Request::IsDeployed).await? => bail!(problems),
         Err(_) => None,
     };
-    let plan =
-        match (client.ask::<Option<PlanReport>>(Request::PlanDown { revision }).await?, usable) {
-            (Some(plan), _) => plan,
-            (None, Err(problems)) => bail!(problems),
-            (None, Ok(_)) => PlanReport::default(),
-        };
+    let plan: PlanReport = client
+        .ask(Request::Plan(Intent { goal: Goal::Down, revision, delete_data, ..Intent::default() }))
+        .await?;
     if !plan.actions.is_empty() {
         printer.aside(&show::plan(&plan));
-        if !yes {
-            show::confirm("Remove all of this, with the data on it?")?;
-        }
+        ask(&plan, outright(yes), "Remove all of this, with what is on the nodes' own disks?")?;
     }
-    let mut progress = Progress::new(false);
-    let () = client
-        .follow(Request::Down { revision, approved: plan.steps }, |event| progress.show(event))
-        .await?;
-    progress.finish();
-
+    carry_out(&client, &plan).await?;
     let (info, keys): (Info, KeyList) =
         (client.ask(Request::Info).await?, client.ask(Request::Keys).await?);
     let others = keys.keys.iter().filter(|key| key.state == KeyState::Accepted).count();
     if info.background && others == 0 {
         master::shut_down(workspace).await?;
     }
-    printer.answer(&json!({"ok": true, "actions": plan.actions}), |_| {
-        let done = if plan.actions.is_empty() {
+    printer.answer(&json!({"ok": true, "actions": plan.actions, "kept": plan.kept}), |_| {
+        let mut said = if plan.actions.is_empty() {
             "There was nothing to remove.".to_owned()
         } else {
             format!("{} is down.", plan.cluster)
         };
-        match info.background && others > 0 {
-            true => format!(
-                "{done} The master keeps running for {}; `saltern master stop` stops it.",
+        if info.background && others > 0 {
+            said += &format!(
+                " The master keeps running for {}; `saltern master stop` stops it.",
                 show::count(others, "other node")
-            ),
-            false => done,
+            );
         }
+        said + &show::kept(&plan)
     });
     Ok(Exit::Success)
 }

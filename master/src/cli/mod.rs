@@ -78,11 +78,12 @@ async fn run(
         Command::Apply(arguments) => apply::apply(&workspace()?, arguments, printer).await,
         Command::Set { settings } => set::set(&workspace()?, &settings, printer),
         Command::Check => inspect::check(&workspace()?, printer),
-        Command::Plan { exit_code } => cluster::plan(&workspace()?, exit_code, printer).await,
-        Command::Up { yes, allow_destroy } => {
-            cluster::up(&workspace()?, yes, allow_destroy, printer).await
-        }
-        Command::Down { yes } => cluster::down(&workspace()?, yes, printer).await,
+        Command::Plan(arguments) => cluster::plan(&workspace()?, arguments, printer).await,
+        Command::Up(arguments) => cluster::up(&workspace()?, arguments, printer).await,
+        Command::Down(arguments) => cluster::down(&workspace()?, arguments, printer).await,
+        Command::Node(arguments) => cluster::node(&workspace()?, arguments, printer).await,
+        Command::Graph { format } => cluster::graph(&workspace()?, format, printer).await,
+        Command::TakeOver { yes } => cluster::take_over(&workspace()?, yes, printer).await,
         Command::Status { target, refresh } => {
             inspect::status(&workspace()?, target, refresh, printer).await
         }

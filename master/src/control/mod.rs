@@ -2,6 +2,7 @@
 //! of events, then the answer. The answers are also what `--json` prints.
 
 mod jobs;
+mod plans;
 mod reports;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use saltern_compile::target::Target;
 use serde::{Deserialize, Serialize};
 
 pub use self::jobs::*;
+pub use self::plans::*;
 pub use self::reports::*;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -46,19 +48,12 @@ pub enum Request {
     CheckIdentity {
         revision: Hash,
     },
-    Plan {
-        revision: Hash,
-    },
-    Up {
-        revision: Hash,
-        approved: Vec<saltern_plan::Action>,
-    },
-    PlanDown {
-        revision: Option<Hash>,
-    },
-    Down {
-        revision: Option<Hash>,
-        approved: Vec<saltern_plan::Action>,
+    IsDeployed,
+    Plan(Intent),
+    Graph(Intent),
+    CarryOut {
+        intent: Intent,
+        approved: Vec<Hash>,
     },
     Status {
         target: Target,
@@ -284,6 +279,8 @@ pub enum Stage {
     Failed,
     Offline,
     Skipped,
+    Stopping,
+    Stopped,
     Removing,
     Removed,
 }

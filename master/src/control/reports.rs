@@ -1,58 +1,12 @@
-//! Plans, the status of nodes, keys and tokens.
+//! The status of nodes, keys and tokens.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use saltern_common::values::is_default;
 use saltern_common::{Hash, InstanceId, NodeId};
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, Info, JobReport, Stage};
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct PlanReport {
-    pub cluster: String,
-    pub provider: String,
-    pub actions: Vec<PlanRow>,
-    pub notes: Vec<String>,
-    /// What an approval of this plan allows to be done to machines.
-    pub steps: Vec<saltern_plan::Action>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PlanRow {
-    pub action: Verb,
-    pub kind: String,
-    pub name: String,
-    pub reason: String,
-    /// For a resource: the node that it is on.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub node: Option<NodeId>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub diff: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verb {
-    Create,
-    Start,
-    Change,
-    Restart,
-    Unknown,
-    Forget,
-    Destroy,
-}
-
-pub type Outputs = BTreeMap<String, serde_json::Value>;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct UpReport {
-    #[serde(flatten)]
-    pub job: JobReport<Applied>,
-    pub actions: Vec<PlanRow>,
-    pub outputs: Outputs,
-}
+use super::{Info, Stage};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StatusReport {
@@ -72,8 +26,17 @@ pub struct NodeStatus {
     /// Where another machine with the same key is knocking from.
     pub clone: Option<IpAddr>,
     pub revision: Option<Hash>,
+    pub hold: Option<Hold>,
     #[serde(flatten)]
     pub health: Health,
+}
+
+/// Keeps `up`, and all that the master does unasked, off a node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hold {
+    /// In seconds since 1970.
+    pub until: Option<u64>,
+    pub operator: String,
 }
 
 /// What the last full look at a node found.

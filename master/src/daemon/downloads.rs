@@ -112,6 +112,6 @@ impl Master {
             .minion_url
             .clone()
             .unwrap_or_else(|| format!("http://{master_address}/minion/{sha256}"));
-        Ok(MinionDownload { url, sha256 })
+        Ok(MinionDownload { url, sha256, file: self.served_minion(sha256) })
     }
 }

@@ -36,7 +36,7 @@ impl Master {
         if schedules.is_empty() {
             return Ok(());
         }
-        let mut due: HashMap<_, Vec<_>> = HashMap::new();
+        let (mut due, holds) = (HashMap::<_, Vec<_>>::new(), self.store.holds()?);
         for (node, record) in self.store.nodes()? {
             let Some((revision, drift)) =
                 record.revision.and_then(|revision| schedules.get_key_value(&revision))
@@ -44,7 +44,10 @@ impl Master {
                 continue;
             };
             let is_idle = || self.links.get(&node).is_some_and(|link| link.turn.try_lock().is_ok());
-            if is_due(&node, drift.every.0.as_secs(), since, now) && is_idle() {
+            if is_due(&node, drift.every.0.as_secs(), since, now)
+                && is_idle()
+                && !holds.contains_key(&node)
+            {
                 due.entry((*revision, drift.mode == DriftMode::Enforce)).or_default().push(node);
             }
         }
@@ -63,7 +66,7 @@ impl Master {
         let owed = || {
             let record = self.store.node(&node)?;
             // `up` sees to the nodes that it is waiting for.
-            if self.operation.lock().is_some() {
+            if self.operation.lock().is_some() || self.store.holds()?.contains_key(&node) {
                 return Ok(None);
             }
             if record.revision.is_some() {
@@ -77,6 +80,7 @@ impl Master {
                 .transpose()?
                 .flatten();
             let of_its_pool = instance
+                .filter(|(instance, _)| instance.slot.to_string() == node.as_str())
                 .map(|(instance, _)| self.store.pool_revision(&instance.slot.pool))
                 .transpose()?
                 .flatten();

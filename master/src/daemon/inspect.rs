@@ -9,10 +9,11 @@ use saltern_common::wire::Phase;
 use saltern_common::{Hash, NodeId};
 use saltern_compile::target::Target;
 use saltern_compile::{Fleet, Member, Origin, Variable, nearest};
+use saltern_plan::State;
 use serde_json::{Value as Json, json};
 
 use super::Master;
-use super::revisions::{Loaded, node_of};
+use super::revisions::Loaded;
 use crate::control::{KeyState, NodeStatus, Outputs, Stage, StatusReport, Usage};
 
 const LARGEST_SHOWN_CONTENT: u64 = 128 << 10;
@@ -37,12 +38,7 @@ impl Master {
             tokio::task::JoinSet::from_iter(looks).join_all().await;
         }
         let mut records = self.store.nodes()?;
-        let mut instances = self
-            .store
-            .instances()?
-            .into_iter()
-            .map(|it| Ok((node_of(&it)?, it)))
-            .collect::<Result<HashMap<_, _>>>()?;
+        let (mut instances, mut holds) = (self.current_instances()?, self.store.holds()?);
         let mut keys = self.store.keys()?;
         keys.sort_by_key(|key| key.state == KeyState::Accepted);
         let keys: HashMap<_, _> = keys.into_iter().map(|key| (key.id, key.state)).collect();
@@ -50,6 +46,9 @@ impl Master {
             let (record, instance) =
                 (records.remove(&member.id).unwrap_or_default(), instances.remove(&member.id));
             let status = match (self.links.get(&member.id), keys.get(&member.id)) {
+                (None, _) if instance.as_ref().is_some_and(|it| it.state == State::Stopped) => {
+                    Stage::Stopped
+                }
                 (None, None) => Stage::Booting,
                 (None, Some(KeyState::Pending)) => Stage::Pending,
                 (None, Some(_)) => Stage::Offline,
@@ -73,6 +72,7 @@ impl Master {
                     labels: member.labels.clone(),
                     clone: self.links.get(&member.id).and_then(|link| link.clone_at()),
                     revision: record.revision,
+                    hold: holds.remove(&member.id),
                     health: record.health,
                 },
             )
@@ -113,6 +113,7 @@ impl Master {
                 .map(|member| (member.id.clone(), member)),
         );
         let fleet = Fleet::new(Some(cluster), members.into_values().collect());
+        let fleet = fleet.with_resources(self.resource_outputs()?).foreseeing();
         let member = fleet.member(node).cloned().ok_or_else(|| {
             let near =
                 nearest(node.as_str(), fleet.members().iter().map(|member| member.id.as_str()));

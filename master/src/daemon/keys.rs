@@ -1,6 +1,6 @@
 //! Carries out what the gate and the operators decide about keys.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +16,10 @@ use super::Master;
 use super::gate::{self, Case, Claimed, Decision, Token};
 use super::links::Link;
 use super::revisions::node_of;
+use super::store::Store;
 use crate::control::{Happening, Key, KeyChange, KeyList, KeyState, now, word};
+
+pub const RETIRING: &str = ".old";
 
 impl Master {
     pub(super) fn judge(
@@ -171,13 +174,37 @@ impl Master {
 
     /// A node's key goes with the node.
     pub(super) fn forget_instances(&self, instances: &[InstanceId]) -> Result<()> {
+        self.record_instances(|store| {
+            let (gone, mut keys) = (HashSet::<_>::from_iter(instances), store.keys()?);
+            keys.retain(|key| {
+                key.instance.as_ref().is_some_and(|instance| gone.contains(instance))
+            });
+            self.withdraw(&keys)?;
+            store.delete_keys(&keys)?;
+            store.delete_instances(instances)
+        })
+    }
+
+    /// A node's name is for its newest instance. One that serves on beside that is NAME.old.
+    pub(super) fn record_instances(&self, change: impl FnOnce(&Store) -> Result<()>) -> Result<()> {
         let _gate = self.gate.lock();
-        let gone: HashSet<_> = instances.iter().collect();
-        let mut keys = self.store.keys()?;
-        keys.retain(|key| key.instance.as_ref().is_some_and(|instance| gone.contains(instance)));
-        self.withdraw(&keys)?;
-        self.store.delete_keys(&keys)?;
-        self.store.delete_instances(instances)
+        change(&self.store)?;
+        let instances = self.store.instances()?;
+        let slots: HashMap<_, _> = instances.iter().map(|it| (&it.id, &it.slot)).collect();
+        let newest: HashMap<_, _> = instances.iter().map(|it| (&it.slot, &it.id)).collect();
+        for key in self.store.keys()?.into_iter().filter(|key| key.state == KeyState::Accepted) {
+            let Some((id, slot)) = key.instance.as_ref().and_then(|id| slots.get_key_value(id))
+            else {
+                continue;
+            };
+            let name =
+                if newest[slot] == *id { slot.to_string() } else { format!("{slot}{RETIRING}") };
+            if key.id.as_str() != name {
+                self.store.rename_key(&key, &name.parse().map_err(anyhow::Error::msg)?)?;
+                self.links.cut_off(&key.id, key.fingerprint);
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn change_keys(

@@ -4,6 +4,7 @@ mod adhoc;
 mod authority;
 mod blobs;
 mod configure;
+mod customs;
 mod downloads;
 mod drift;
 mod events;
@@ -23,6 +24,7 @@ mod store;
 mod tokens;
 mod up;
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -40,7 +42,7 @@ use self::authority::Authority;
 use self::blobs::Blobs;
 use self::jobs::Jobs;
 use self::links::Links;
-use self::revisions::Revisions;
+use self::revisions::{Loaded, Revisions};
 use self::store::Store;
 use crate::control::{self, Happening, Info, KeyState, Listen};
 
@@ -156,6 +158,29 @@ impl Master {
     /// Answers one request, in a task of its own that outlives the command line.
     pub fn attend(self: &Arc<Self>, stream: UnixStream) {
         tokio::spawn(operator::attend(self.clone(), stream));
+    }
+
+    /// Where the user's commands run.
+    fn project_folder(&self) -> &Path {
+        self.data_dir
+            .ancestors()
+            .find(|it| it.ends_with(".saltern"))
+            .and_then(Path::parent)
+            .unwrap_or(&self.data_dir)
+    }
+
+    /// With it, a command of the user's can call `saltern`, and reach this master.
+    fn environment_for_commands(&self, revision: &Loaded) -> Result<Vec<(&'static str, OsString)>> {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let folders = [std::env::current_exe()?.with_file_name("")]
+            .into_iter()
+            .chain(std::env::split_paths(&path));
+        let mut env = vec![
+            ("PATH", std::env::join_paths(folders)?),
+            ("SALTERN_CLUSTER", revision.project.cluster().name.as_str().into()),
+        ];
+        env.extend(revision.stack.as_ref().map(|stack| ("SALTERN_STACK", stack.into())));
+        Ok(env)
     }
 
     fn is_stopping(&self) -> bool {

@@ -52,6 +52,11 @@ impl Caller {
         }
     }
 
+    pub fn note(&self, text: String) {
+        tracing::info!("{text}");
+        self.tell(Event::Note(text));
+    }
+
     pub fn stage(&self, node: &NodeId, stage: Stage, detail: impl Into<Option<String>>) {
         self.tell(Event::Stage { node: node.clone(), stage, detail: detail.into() });
     }
@@ -92,13 +97,11 @@ async fn converse(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
                 .with(async { master.check_identity(&master.revision(revision)?.project, None) })
                 .await
         }
-        Request::Plan { revision } => reply.with(master.plan(revision, &caller)).await,
-        Request::Up { revision, approved } => {
-            reply.with(master.up(revision, &approved, &caller)).await
-        }
-        Request::PlanDown { revision } => reply.with(master.plan_down(revision)).await,
-        Request::Down { revision, approved } => {
-            reply.with(master.down(revision, &approved, &caller)).await
+        Request::IsDeployed => reply.with(async { Ok(master.deployment()?.is_some()) }).await,
+        Request::Plan(intent) => reply.with(master.plan(intent, &caller)).await,
+        Request::Graph(intent) => reply.with(master.graph(intent, &caller)).await,
+        Request::CarryOut { intent, approved } => {
+            reply.with(master.carry_out(intent, &approved, &caller)).await
         }
         Request::Status { target, refresh } => reply.with(master.status(&target, refresh)).await,
         Request::Outputs => reply.with(async { master.outputs() }).await,

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use saltern_common::content::Content;
-use saltern_common::{Hash, frame};
+use saltern_common::{Hash, NodeId, frame};
 use saltern_compile::cluster::Drift;
+use saltern_compile::custom::Outputs;
 use saltern_compile::files::{Snapshot, Stored};
 use saltern_compile::{Fleet, Member, Project};
-use saltern_plan::Instance;
+use saltern_plan::{Instance, Resource, VOLUME};
 use tokio::net::UnixStream;
 
 use super::Master;
@@ -30,6 +31,7 @@ pub struct Revisions {
 /// A revision that is ready to compile.
 pub struct Loaded {
     pub hash: Hash,
+    pub stack: Option<String>,
     pub project: Project,
     pub scrubber: Scrubber,
 }
@@ -78,7 +80,8 @@ impl Master {
         // The key may yet be put in its place.
         let is_final =
             project.secrets.secret.values().all(|secret| matches!(secret.revealed, Some(Ok(_))));
-        let loaded = Arc::new(Loaded { hash, scrubber: Scrubber::new(&project.secrets), project });
+        let loaded =
+            Arc::new(Loaded { hash, stack, scrubber: Scrubber::new(&project.secrets), project });
         if is_final {
             let mut all = self.revisions.loaded.lock();
             all.push_front(loaded.clone());
@@ -111,7 +114,22 @@ impl Master {
 
     /// These instances, and the accepted nodes that Saltern did not make.
     pub(super) fn members(&self, instances: &[Instance]) -> Result<Vec<Member>> {
-        let mut members = instances.iter().map(member_of).collect::<Result<Vec<_>>>()?;
+        // Of two instances for one node, the later one counts.
+        let instances: BTreeMap<_, _> = instances.iter().map(|it| (&it.slot, it)).collect();
+        let mut members = instances.into_values().map(member_of).collect::<Result<Vec<_>>>()?;
+        let mut devices: HashMap<String, BTreeMap<_, _>> = HashMap::new();
+        for Resource { address, shape, .. } in
+            self.store.resources()?.iter().filter(|it| it.address.kind == VOLUME)
+        {
+            if let Some(((node, volume), device)) =
+                address.name.split_once('.').zip(shape.get("device"))
+            {
+                devices
+                    .entry(node.to_owned())
+                    .or_default()
+                    .insert(volume.to_owned(), device.clone());
+            }
+        }
         let own = self
             .store
             .keys()?
@@ -123,15 +141,36 @@ impl Master {
             let (address, labels) = known.remove(&member.id).unwrap_or_default();
             member.address = address.filter(|_| member.pool.is_none()).or(member.address);
             member.labels = labels;
+            member.devices = devices.remove(member.id.as_str()).unwrap_or_default();
         }
         Ok(members)
     }
 
     pub(super) fn fleet(&self, revision: Option<&Loaded>) -> Result<Fleet> {
-        Ok(Fleet::new(
-            revision.map(|it| it.project.cluster()),
-            self.members(&self.store.instances()?)?,
-        ))
+        self.fleet_of(revision, &self.store.instances()?)
+    }
+
+    pub(super) fn fleet_of(
+        &self,
+        revision: Option<&Loaded>,
+        instances: &[Instance],
+    ) -> Result<Fleet> {
+        let fleet = Fleet::new(revision.map(|it| it.project.cluster()), self.members(instances)?);
+        Ok(fleet.with_resources(self.resource_outputs()?))
+    }
+
+    pub(super) fn resource_outputs(&self) -> Result<Outputs> {
+        Ok(self
+            .store
+            .customs()?
+            .into_iter()
+            .filter_map(|(name, record)| Some((name, record.outputs?)))
+            .collect())
+    }
+
+    /// Each pool node's newest instance.
+    pub(super) fn current_instances(&self) -> Result<HashMap<NodeId, Instance>> {
+        self.store.instances()?.into_iter().map(|it| Ok((node_of(&it)?, it))).collect()
     }
 }
 
@@ -143,11 +182,12 @@ pub fn planned_member(slot: &saltern_plan::Slot) -> Result<Member> {
 fn member_of(instance: &Instance) -> Result<Member> {
     Ok(Member {
         address: instance.addresses.first().copied(),
+        public_address: instance.addresses.get(1).copied(),
         root: instance.root.clone().unwrap_or_default(),
         ..planned_member(&instance.slot)?
     })
 }
 
-pub fn node_of(instance: &Instance) -> Result<saltern_common::NodeId> {
+pub fn node_of(instance: &Instance) -> Result<NodeId> {
     Ok(planned_member(&instance.slot)?.id)
 }

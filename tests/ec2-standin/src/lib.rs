@@ -5,10 +5,15 @@
 //! and checked as records, and filter no traffic.
 
 mod cloud;
-mod groups;
+mod disks;
 mod instances;
+mod launches;
+mod network;
+mod offers;
 pub mod podman;
 mod query;
+mod things;
+mod throttle;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -18,10 +23,12 @@ use axum::extract::{Form, State};
 use axum::http::StatusCode;
 use parking_lot::{Mutex, MutexGuard};
 
-pub use self::cloud::{Cloud, IMAGE, SUBNET};
+pub use self::cloud::{Cloud, Trap, is_read_only};
 pub use self::instances::Instance;
+pub use self::offers::{FOREIGN_TYPE, IMAGE};
 use self::podman::Network;
 use self::query::Query;
+pub use self::things::{Kind, Thing};
 
 pub struct StandIn {
     pub address: SocketAddr,
@@ -51,17 +58,21 @@ impl StandIn {
 
     /// What leads an AWS client here, and keeps it from every other source of settings.
     pub fn environment(&self) -> Vec<(&'static str, String)> {
-        let fixed = [
-            ("AWS_ACCESS_KEY_ID", "stand-in"),
-            ("AWS_SECRET_ACCESS_KEY", "stand-in"),
-            ("AWS_EC2_METADATA_DISABLED", "true"),
-            ("AWS_CONFIG_FILE", "/dev/null"),
-            ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null"),
-        ];
-        let endpoints = ["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_EC2"]
-            .map(|name| (name, format!("http://{}", self.address)));
-        fixed.map(|(name, value)| (name, value.to_owned())).into_iter().chain(endpoints).collect()
+        environment_for(self.address)
     }
+}
+
+pub fn environment_for(server: SocketAddr) -> Vec<(&'static str, String)> {
+    let fixed = [
+        ("AWS_ACCESS_KEY_ID", "stand-in"),
+        ("AWS_SECRET_ACCESS_KEY", "stand-in"),
+        ("AWS_EC2_METADATA_DISABLED", "true"),
+        ("AWS_CONFIG_FILE", "/dev/null"),
+        ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null"),
+    ];
+    let endpoints = ["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_EC2", "AWS_ENDPOINT_URL_STS"]
+        .map(|name| (name, format!("http://{server}")));
+    fixed.map(|(name, value)| (name, value.to_owned())).into_iter().chain(endpoints).collect()
 }
 
 async fn answer(

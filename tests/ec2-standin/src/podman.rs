@@ -7,7 +7,7 @@ use std::process::{Command, Output, Stdio};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-const SETTINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/containers.conf");
+pub const SETTINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/containers.conf");
 
 fn output(arguments: &[&str]) -> Result<Output> {
     Command::new("podman")
@@ -18,7 +18,7 @@ fn output(arguments: &[&str]) -> Result<Output> {
         .context("cannot run podman")
 }
 
-fn podman(arguments: &[&str]) -> Result<String> {
+pub fn podman(arguments: &[&str]) -> Result<String> {
     let Output { status, stdout, stderr } = output(arguments)?;
     let (stdout, stderr) = (String::from_utf8_lossy(&stdout), String::from_utf8_lossy(&stderr));
     ensure!(
@@ -81,7 +81,7 @@ impl Network {
     pub fn boot(
         &self,
         id: &str,
-        number: u32,
+        address: Ipv4Addr,
         user_data: &[u8],
         options: &[&str],
     ) -> Result<Container> {
@@ -90,7 +90,7 @@ impl Network {
         std::fs::write(seed.path().join("user-data"), user_data)?;
         let volume = format!("--volume={}:/var/lib/cloud/seed/nocloud:ro", seed.path().display());
         let container = Container { name: format!("{}-{id}", self.name), _seed: seed };
-        let address = format!("--ip={}", self.address(number));
+        let address = format!("--ip={address}");
         let fixed = [
             "run",
             "--detach",

@@ -29,6 +29,14 @@ impl Fault {
         Self { status, code: code.to_owned(), message: format!("{message:#}") }
     }
 
+    pub fn unless(holds: bool, code: &str, message: impl Display) -> Result<(), Self> {
+        if holds { Ok(()) } else { Err(Self::new(code, message)) }
+    }
+
+    pub fn code(&self) -> &str {
+        &self.code
+    }
+
     pub fn internal(error: impl Display) -> Self {
         Self::new("InternalError", error)
     }
@@ -80,52 +88,87 @@ impl Query {
         (1..).map_while(structure).collect()
     }
 
-    pub fn tags_for(&self, kind: &str) -> Result<Tags, Fault> {
-        let specifications = self.structures("TagSpecification");
-        let tags = specifications
-            .iter()
-            .filter(|it| it.get("ResourceType") == Some(kind))
-            .flat_map(|it| it.structures("Tag"));
-        let tags: Tags = tags
-            .map(|tag| {
-                (tag.get("Key").unwrap_or("").to_owned(), tag.get("Value").unwrap_or("").to_owned())
-            })
-            .collect();
-        match tags.len() <= 50
-            && tags.iter().all(|(key, value)| key.len() <= 128 && value.len() <= 256)
-        {
-            true => Ok(tags),
-            false => Err(Fault::new("InvalidParameterValue", "The tags are too many or too long")),
-        }
+    pub fn tags(&self) -> Tags {
+        let pair =
+            |tag: &Self| ["Key", "Value"].map(|part| tag.get(part).unwrap_or("").to_owned()).into();
+        self.structures("Tag").iter().map(pair).collect()
     }
 
-    /// Whether a thing passes every filter. A filter that is not among `fields` is an error.
-    pub fn admits(&self, tags: &Tags, fields: &[(&str, &str)]) -> Result<bool, Fault> {
+    pub fn tags_for(&self, kind: &str) -> Result<Tags, Fault> {
+        let specifications = self.structures("TagSpecification");
+        check_tags(
+            specifications
+                .iter()
+                .filter(|it| it.get("ResourceType") == Some(kind))
+                .flat_map(Self::tags)
+                .collect(),
+        )
+    }
+
+    pub fn filters(&self) -> Result<Filters, Fault> {
+        let read = |filter: &Self| {
+            Ok((
+                filter.required("Name")?.to_owned(),
+                filter.list("Value").into_iter().map(WildMatch::new).collect(),
+            ))
+        };
+        let filters: Vec<(_, Vec<_>)> =
+            self.structures("Filter").iter().map(read).collect::<Result<_, _>>()?;
+        let fits = filters.len() <= 50
+            && filters.iter().map(|(_, values)| values.len()).sum::<usize>() <= 200;
+        Fault::unless(fits, "FilterLimitExceeded", "A call may have 50 filters and 200 values")
+            .map(|()| Filters(filters))
+    }
+
+    /// The part of a listing that the call asks for. Only its items are written out.
+    pub fn page<F: FnOnce() -> String>(
+        &self,
+        name: &str,
+        page_size: usize,
+        items: impl ExactSizeIterator<Item = F>,
+    ) -> Answer {
+        let number = |key, default| self.get(key).map_or(Ok(default), |_| self.number(key));
+        Fault::unless(
+            (5..=1000).contains(&number("MaxResults", 5)?),
+            "InvalidParameterValue",
+            "MaxResults must be from 5 to 1000",
+        )?;
+        let first = number("NextToken", 0)?;
+        let end = first + number("MaxResults", page_size)?.min(page_size);
+        let next = if end < items.len() { text("nextToken", end) } else { String::new() };
+        Ok(set(name, items.take(end).skip(first).map(|item| item())) + &next)
+    }
+}
+
+pub struct Filters(Vec<(String, Vec<WildMatch>)>);
+
+impl Filters {
+    /// Whether a thing passes them all. A field may come several times, and a filter that has none is an error.
+    pub fn admit(&self, tags: &Tags, fields: &[(&str, &str)]) -> Result<bool, Fault> {
         let mut admitted = true;
-        for filter in self.structures("Filter") {
-            let (name, values) = (filter.required("Name")?, filter.list("Value"));
-            let found = match (
-                name.strip_prefix("tag:"),
-                fields.iter().find(|(field, _)| *field == name),
-            ) {
-                _ if values.len() > 200 => {
-                    return Err(Fault::new("FilterLimitExceeded", "A filter may have 200 values"));
-                }
-                (Some(key), _) => tags.get(key).map(String::as_str),
-                (None, Some((_, value))) => Some(*value),
-                (None, None) => {
-                    return Err(Fault::new(
-                        "InvalidParameterValue",
-                        format!("The filter '{name}' is invalid"),
-                    ));
-                }
-            };
-            admitted &= found.is_some_and(|found| {
-                values.iter().any(|value| WildMatch::new(value).matches(found))
-            });
+        for (name, values) in &self.0 {
+            let mut found: Vec<_> =
+                fields.iter().filter(|(field, _)| field == name).map(|(_, value)| *value).collect();
+            match name.strip_prefix("tag:") {
+                Some(key) => found.extend(tags.get(key).map(String::as_str)),
+                None => Fault::unless(
+                    !found.is_empty(),
+                    "InvalidParameterValue",
+                    format!("The filter '{name}' is invalid"),
+                )?,
+            }
+            admitted &= found.iter().any(|found| values.iter().any(|value| value.matches(found)));
         }
         Ok(admitted)
     }
+}
+
+pub fn check_tags(tags: Tags) -> Result<Tags, Fault> {
+    let fits = tags.len() <= 50
+        && tags
+            .iter()
+            .all(|(key, value)| key.chars().count() <= 128 && value.chars().count() <= 256);
+    Fault::unless(fits, "TagLimitExceeded", "The tags are too many or too long").map(|()| tags)
 }
 
 pub fn element(name: &str, inner: String) -> String {

@@ -29,7 +29,9 @@ impl Machine {
     pub fn boot(options: &[&str]) -> Self {
         let network = Network::create(node_image()).unwrap();
         let machine = Self {
-            container: network.boot("machine", 10, b"#!/bin/sh\n", options).unwrap(),
+            container: network
+                .boot("machine", network.address(10), b"#!/bin/sh\n", options)
+                .unwrap(),
             network,
         };
         machine.sh("cloud-init status --wait");

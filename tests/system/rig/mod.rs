@@ -8,13 +8,12 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 use serde_json::Value as Json;
 
-pub use self::machine::Machine;
-#[cfg(feature = "ec2")]
-pub use self::machine::{node_image, static_minion};
+pub use self::machine::{Machine, node_image, static_minion};
 pub use self::project::{Local, Project};
 
 pub const SALTERN: &str = env!("CARGO_BIN_EXE_saltern");
@@ -25,6 +24,19 @@ pub fn minion_program() -> PathBuf {
 
 pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// Below the range that the kernel hands out by itself, and another for each test.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let ports = std::iter::repeat_with(|| {
+        20_000 + (std::process::id() % 50) as u16 * 200 + NEXT.fetch_add(1, Ordering::Relaxed)
+    });
+    let is_free = |port: &u16| {
+        std::net::TcpListener::bind(("0.0.0.0", *port)).is_ok()
+            && std::net::UdpSocket::bind(("0.0.0.0", *port)).is_ok()
+    };
+    ports.take(1000).find(is_free).unwrap()
 }
 
 #[derive(Debug)]

@@ -99,6 +99,57 @@ impl Project {
         self.saltern(&[&["--json"], arguments].concat()).ok().json()
     }
 
+    #[track_caller]
+    pub fn set(&self, settings: &[&str]) {
+        self.saltern(&[&["set"], settings].concat()).ok();
+    }
+
+    /// The plan's rows that are not about what is on a node, each as `ACTION KIND NAME`.
+    #[track_caller]
+    pub fn machine_steps(&self) -> Vec<String> {
+        let plan = self.json(&["plan"]);
+        let rows = plan["actions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|row| row["action"] != "unknown" && row["node"].is_null());
+        rows.map(|row| ["action", "kind", "name"].map(|key| row[key].as_str().unwrap()).join(" "))
+            .collect()
+    }
+
+    /// In the foreground, until the result is dropped.
+    pub fn start_master(&self) -> Running {
+        let master = self.start(&["master"], "master.log");
+        wait_until("the master listens", || self.read("master.log").contains("listening on"));
+        wait_until("the master answers", || !self.master()["address"].is_null());
+        master
+    }
+
+    pub fn lose_store(&self) {
+        self.saltern(&["master", "stop"]).ok();
+        for file in ["store.db", "store.db-wal", "store.db-shm"] {
+            std::fs::remove_file(self.path(".saltern").join(file)).ok();
+        }
+    }
+
+    /// Takes a sandbox node away behind Saltern's back, all but its volumes.
+    pub fn pull_plug(&self, node: &str) {
+        let folder = self.path(&format!(".saltern/nodes/{node}"));
+        std::fs::remove_file(folder.join("instance.json")).unwrap();
+        wait_until("its processes are gone", || {
+            let pids = super::processes_of(&folder)
+                .into_keys()
+                .map(|pid| nix::unistd::Pid::from_raw(pid as i32));
+            pids.map(|pid| nix::sys::signal::kill(pid, nix::sys::signal::SIGKILL)).count() == 0
+        });
+        std::fs::rename(
+            self.on(node, "/data"),
+            self.path(&format!(".saltern/volumes/{node}.data/data")),
+        )
+        .ok();
+        std::fs::remove_dir_all(folder).unwrap();
+    }
+
     pub fn saltern_with_input(&self, arguments: &[&str], input: &str) -> Ran {
         let mut file = tempfile::tempfile().unwrap();
         std::os::unix::fs::FileExt::write_all_at(&file, input.as_bytes(), 0).unwrap();
@@ -162,7 +213,7 @@ impl Project {
 impl Drop for Project {
     fn drop(&mut self) {
         if self.path(".saltern").exists() {
-            self.saltern(&["down", "--yes"]);
+            self.saltern(&["down", "--yes", "--delete-data"]);
             self.saltern(&["master", "stop"]);
         }
     }

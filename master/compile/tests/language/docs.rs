@@ -32,6 +32,7 @@ fn every_example_compiles() {
         "cluster.md",
         "presto.md",
         "ec2.md",
+        "machines.md",
     ] {
         let text = page(name);
         let mut files = AROUND.to_vec();

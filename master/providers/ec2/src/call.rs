@@ -1,18 +1,42 @@
-//! One call to EC2: what is tried again, and how a failure is told.
+//! One call to AWS: what is tried again, and how a failure is told.
 
 use std::fmt;
 use std::time::{Duration, Instant};
 
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+use parking_lot::Mutex;
+use saltern_plan::CreateError;
 
-/// How long a new ID may be unknown to the rest of EC2.
-pub const CONSISTENCY_LAG: Duration = Duration::from_secs(300);
+pub const WHERE_FROM: &str = "the master finds credentials as the AWS CLI does, in the environment \
+                              that it was started in; after changing that, run `saltern master stop`";
+/// Codes are matched by how they end.
+pub const NOT_FOUND: &str = "NotFound";
+pub const IN_USE: &str = "DependencyViolation";
 const THROTTLED: [&str; 2] = ["RequestLimitExceeded", "Throttling"];
 /// After these, as after no answer at all, the call may have taken effect.
 const PASSING_FAULTS: [&str; 4] =
     ["InternalError", "InternalFailure", "ServiceUnavailable", "Unavailable"];
+const BAD_CREDENTIALS: [&str; 6] = [
+    "AuthFailure",
+    "ExpiredToken",
+    "InvalidClientTokenId",
+    "RequestExpired",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+];
+const NO_ROOM: [&str; 7] = [
+    "InsufficientInstanceCapacity",
+    "InstanceLimitExceeded",
+    "VcpuLimitExceeded",
+    "MaxSpotInstanceCountExceeded",
+    "SpotMaxPriceTooLow",
+    "UnfulfillableCapacity",
+    // The zone does not offer the type.
+    "Unsupported",
+];
 const MOST_UNANSWERED: u32 = 3;
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A new instance profile is refused for a while, in the same words as one that does not exist.
+const NEW_PROFILE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub struct Failure {
@@ -20,69 +44,217 @@ pub struct Failure {
     pub code: String,
     message: String,
     /// Some attempt got no clear answer.
-    pub may_have_acted: bool,
+    may_have_acted: bool,
+}
+
+impl Failure {
+    pub fn is(&self, codes: &[&str]) -> bool {
+        codes.iter().any(|code| self.code.ends_with(code))
+    }
+
+    fn lacks_credentials(&self) -> bool {
+        self.code.is_empty() && self.message.contains("credential")
+    }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { action, code, message, .. } = self;
         match code.as_str() {
-            "" if message.contains("credential") => write!(
-                f,
-                "no AWS credentials were found for {action}. The master looks where the AWS CLI does, in the \
-                 environment that it was started in; after changing that, run `saltern master stop`"
-            ),
-            "" => write!(f, "{action} got no answer from EC2: {message}"),
-            "UnauthorizedOperation" => {
-                write!(f, "the credentials are denied the IAM action ec2:{action}: {message}")
+            _ if self.lacks_credentials() => {
+                write!(f, "there are no AWS credentials for {action}; {WHERE_FROM}")
             }
-            _ => write!(f, "EC2 answered {action} with {code}: {message}"),
+            "" => write!(f, "{action} got no answer from AWS: {message}"),
+            "UnauthorizedOperation" => {
+                // One call can need several actions, such as iam:PassRole for a launch.
+                let named = message
+                    .split("not authorized to perform: ")
+                    .nth(1)
+                    .and_then(|rest| rest.split(' ').next());
+                let denied = named.map_or(format!("ec2:{action}"), str::to_owned);
+                write!(
+                    f,
+                    "the credentials are denied the IAM action {denied}; add it to their policy"
+                )
+            }
+            _ if self.is(&BAD_CREDENTIALS) => {
+                write!(f, "AWS refused the credentials with {code}; {WHERE_FROM}")
+            }
+            _ => write!(f, "AWS answered {action} with {code}: {message}"),
         }
     }
 }
 
 impl std::error::Error for Failure {}
 
-pub async fn call<T, E, F>(action: &'static str, send: impl Fn() -> F) -> Result<T, Failure>
-where
-    F: Future<Output = Result<T, SdkError<E>>>,
-    E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
-{
-    call_waiting_out(action, &[], send).await
+pub fn create_error(error: anyhow::Error) -> CreateError {
+    match error.downcast_ref::<Failure>() {
+        Some(failure) if failure.may_have_acted => CreateError::Unsure(error),
+        Some(failure) if NO_ROOM.contains(&&*failure.code) => CreateError::NoRoom(error),
+        Some(_) => CreateError::Refused(error),
+        None => CreateError::Unsure(error),
+    }
 }
 
-/// Also tries again, for as long as EC2 may lag, while the error is one of `codes`.
-pub async fn call_waiting_out<T, E, F>(
+/// Pauses that grow from short to a few seconds.
+pub struct Backoff(Duration);
+
+impl Backoff {
+    pub fn new() -> Self {
+        Self(Duration::from_millis(50))
+    }
+
+    pub async fn pause(&mut self) {
+        tokio::time::sleep(self.0).await;
+        self.0 = (self.0 * 2).min(Duration::from_secs(4));
+    }
+}
+
+pub struct Calls {
+    lag: Duration,
+    /// A reason for each wait that is under way.
+    waits: Mutex<Vec<String>>,
+}
+
+/// Lets the operator be told why, for as long as it lives.
+pub struct Wait<'a>(&'a Calls, String);
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        let mut waits = self.0.waits.lock();
+        let place = waits.iter().position(|why| *why == self.1);
+        place.map(|place| waits.remove(place));
+    }
+}
+
+impl Calls {
+    pub fn new(lag: Duration) -> Self {
+        Self { lag, waits: Mutex::default() }
+    }
+
+    pub fn of(&self, action: &'static str) -> Call<'_> {
+        Call { calls: self, action, passing: &[], repeatable: true }
+    }
+
+    pub fn wait(&self, why: String) -> Wait<'_> {
+        self.waits.lock().push(why.clone());
+        Wait(self, why)
+    }
+
+    pub fn held_up_by(&self) -> Option<String> {
+        self.waits.lock().first().cloned()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    calls: &'a Calls,
     action: &'static str,
-    codes: &[&str],
-    send: impl Fn() -> F,
-) -> Result<T, Failure>
+    passing: &'a [&'a str],
+    repeatable: bool,
+}
+
+/// A request that can be sent any number of times.
+pub trait Request<T, E>: Fn() -> Self::Sent + Send + Sync {
+    type Sent: Future<Output = Result<T, SdkError<E>>> + Send;
+}
+
+impl<T, E, F, S> Request<T, E> for S
 where
-    F: Future<Output = Result<T, SdkError<E>>>,
-    E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
+    S: Fn() -> F + Send + Sync,
+    F: Future<Output = Result<T, SdkError<E>>> + Send,
 {
-    let deadline = Instant::now() + CONSISTENCY_LAG;
-    let (mut pause, mut unanswered) = (Duration::from_millis(100), 0);
-    loop {
-        let error = match Box::pin(send()).await {
-            Ok(output) => return Ok(output),
-            Err(error) => error,
-        };
-        let code = error.code().unwrap_or_default().to_owned();
-        let message = error
-            .message()
-            .map(str::to_owned)
-            .unwrap_or_else(|| format!("{:#}", anyhow::Error::from(error)));
-        let never_sent = code.is_empty() && message.contains("credential");
-        let is_unclear = (code.is_empty() && !never_sent) || PASSING_FAULTS.contains(&&*code);
-        unanswered += u32::from(is_unclear);
-        let is_passing = THROTTLED.contains(&&*code)
-            || codes.contains(&&*code)
-            || (is_unclear && unanswered < MOST_UNANSWERED);
-        if !is_passing || Instant::now() > deadline {
-            return Err(Failure { action, code, message, may_have_acted: unanswered > 0 });
+    type Sent = F;
+}
+
+pub trait Refusal: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static {}
+
+impl<E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static> Refusal for E {}
+
+impl<'a> Call<'a> {
+    /// Tries again while the error is one of these; for [`NOT_FOUND`], only as long as EC2 may lag.
+    pub fn waiting_out(self, passing: &'a [&'a str]) -> Self {
+        Self { passing, ..self }
+    }
+
+    /// For a call with no token that makes something: sent twice, it would make two.
+    pub fn making(self) -> Self {
+        Self { repeatable: false, passing: &[NOT_FOUND], ..self }
+    }
+
+    pub async fn send<T, E: Refusal>(self, request: impl Request<T, E>) -> Result<T, Failure> {
+        let (start, mut backoff, mut unanswered, mut _wait) =
+            (Instant::now(), Backoff::new(), 0, None);
+        loop {
+            let error = match Box::pin(request()).await {
+                Ok(output) => return Ok(output),
+                Err(error) => error,
+            };
+            let code = error.code().unwrap_or_default().to_owned();
+            let message = error.message().map(str::to_owned);
+            let message = message.unwrap_or_else(|| format!("{:#}", anyhow::Error::from(error)));
+            let mut failure = Failure { action: self.action, code, message, may_have_acted: false };
+            let is_unclear = (failure.code.is_empty() && !failure.lacks_credentials())
+                || PASSING_FAULTS.contains(&&*failure.code);
+            unanswered += u32::from(is_unclear);
+            failure.may_have_acted = unanswered > 0;
+            let is_passing = match &failure {
+                _ if is_unclear => self.repeatable && unanswered < MOST_UNANSWERED,
+                it if it.is(&[NOT_FOUND]) => {
+                    it.is(self.passing) && start.elapsed() < self.calls.lag
+                }
+                it if it.message.contains("iamInstanceProfile") => {
+                    start.elapsed() < NEW_PROFILE.min(self.calls.lag)
+                }
+                it => it.is(&THROTTLED) || it.is(self.passing),
+            };
+            if !is_passing {
+                return Err(failure);
+            }
+            _wait = Some(self.calls.wait(failure.to_string()));
+            backoff.pause().await;
         }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+
+    /// Takes the codes that mean "it is so already" for success.
+    pub async fn settle<T, E: Refusal>(
+        self,
+        already: &[&str],
+        request: impl Request<T, E>,
+    ) -> anyhow::Result<()> {
+        match self.send(request).await {
+            Err(failure) if !failure.is(already) => Err(failure.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Says whether there was anything to remove.
+    pub async fn remove<T, E: Refusal>(self, request: impl Request<T, E>) -> anyhow::Result<bool> {
+        match self.send(request).await {
+            Err(failure) if failure.is(&[NOT_FOUND, "Gateway.NotAttached"]) => {
+                Ok(failure.may_have_acted)
+            }
+            sent => Ok(sent.map(|_| true)?),
+        }
+    }
+
+    /// `split` gives a page's items and the next page's token.
+    pub async fn pages<T, E: Refusal, F, Item>(
+        self,
+        request: impl Fn(Option<String>) -> F + Send + Sync,
+        split: impl Fn(T) -> (Option<Vec<Item>>, Option<String>),
+    ) -> Result<Vec<Item>, Failure>
+    where
+        F: Future<Output = Result<T, SdkError<E>>> + Send,
+    {
+        let (mut all, mut token) = (Vec::new(), None);
+        loop {
+            let (items, next) = split(self.send(|| request(token.clone())).await?);
+            all.extend(items.into_iter().flatten());
+            token = next.filter(|token| !token.is_empty());
+            if token.is_none() {
+                return Ok(all);
+            }
+        }
     }
 }

@@ -1,177 +1,197 @@
-//! The cluster's security group.
+//! Security groups and their inbound rules.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::HashMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use aws_sdk_ec2::types::{
-    IpPermission, IpRange, Ipv6Range, ResourceType, SecurityGroupRule, UserIdGroupPair,
+    Filter, IpPermission, IpRange, Ipv6Range, ResourceType, SecurityGroupRule, UserIdGroupPair,
 };
-use saltern_plan::{Firewall, Rule};
+use saltern_common::values::Port;
+use saltern_plan::{Address, Resource, Shape, shape};
 
-use crate::call::{CONSISTENCY_LAG, Failure, call, call_waiting_out};
+use crate::call::{Backoff, IN_USE, NOT_FOUND, Refusal, Request};
+use crate::kinds::{GROUP, RULE, VPC, field};
+use crate::observe::Listed;
 use crate::{Ec2, tags};
 
-const NOT_FOUND: &str = "InvalidGroup.NotFound";
+/// A rule's `ports`, when it is for every protocol.
+pub const ALL: &str = "all traffic";
+/// A rule's `from` in its name, when that is its own group.
+pub const MEMBERS: &str = "its members";
 
-fn permission(rule: &Rule, group: &str) -> Option<IpPermission> {
-    let permission = match rule {
-        Rule::AmongNodes => IpPermission::builder()
-            .ip_protocol("-1")
-            .user_id_group_pairs(UserIdGroupPair::builder().group_id(group).build()),
-        Rule::Tcp { port, from } => {
-            let tcp = IpPermission::builder()
-                .ip_protocol("tcp")
-                .from_port((*port).into())
-                .to_port((*port).into());
-            match from {
-                ipnet::IpNet::V4(_) => {
-                    tcp.ip_ranges(IpRange::builder().cidr_ip(from.to_string()).build())
-                }
-                ipnet::IpNet::V6(_) => {
-                    tcp.ipv6_ranges(Ipv6Range::builder().cidr_ipv6(from.to_string()).build())
-                }
-            }
-        }
-        Rule::Foreign(_) => return None,
-    };
-    Some(permission.build())
+pub fn rule_address(group: &Address, ports: &str, from: &str) -> Address {
+    Address::new(RULE, format!("{ports} from {from} to {}", group.name))
 }
 
-fn rule(found: &SecurityGroupRule, group: &str) -> Rule {
-    let protocol = found.ip_protocol().unwrap_or_default();
-    let referenced = found.referenced_group_info().and_then(|it| it.group_id());
-    let source = found
-        .cidr_ipv4()
-        .or(found.cidr_ipv6())
-        .or(referenced)
-        .or(found.prefix_list_id())
-        .unwrap_or_default();
-    let (first, last) = (found.from_port.unwrap_or(-1), found.to_port.unwrap_or(-1));
-    match (protocol, u16::try_from(first), source.parse()) {
-        ("-1", ..) if source == group => Rule::AmongNodes,
-        ("tcp", Ok(port), Ok(from)) if first == last => Rule::Tcp { port, from },
-        ("-1", ..) => Rule::Foreign(format!("all traffic from {source}")),
-        _ => Rule::Foreign(format!("{} {first}-{last} from {source}", protocol.to_uppercase())),
+fn ports_of(rule: &SecurityGroupRule) -> String {
+    let (first, last) = (rule.from_port.unwrap_or(-1), rule.to_port.unwrap_or(-1));
+    match rule.ip_protocol().unwrap_or_default() {
+        "-1" => ALL.to_owned(),
+        protocol if first == last => format!("{first}/{protocol}"),
+        protocol => format!("{first}-{last}/{protocol}"),
     }
-}
-
-/// Takes "it is so already" for success.
-fn tolerating<T>(code: &str, result: Result<T, Failure>) -> Result<(), Failure> {
-    result.map(drop).or_else(|failure| if failure.code == code { Ok(()) } else { Err(failure) })
 }
 
 impl Ec2 {
-    pub(crate) async fn find_group(&self) -> Result<Option<Firewall>> {
-        let found = call("DescribeSecurityGroups", || {
-            self.client.describe_security_groups().filters(tags::owned_by(&self.owner)).send()
-        })
-        .await?;
-        let ours = found
-            .security_groups()
+    pub(crate) async fn list_groups(&self, filter: Filter) -> Result<Vec<Listed>> {
+        let request = self.client.describe_security_groups().filters(filter);
+        let page = |token| request.clone().set_next_token(token).send();
+        let found = self
+            .calls
+            .of("DescribeSecurityGroups")
+            .pages(page, |it| (it.security_groups, it.next_token))
+            .await?;
+        Ok(found
             .iter()
-            .find(|group| tags::is_owned_by(group.tags(), &self.owner));
-        let Some(id) = ours.and_then(|group| group.group_id()) else {
-            return Ok(None);
-        };
-        let request = self
-            .client
-            .describe_security_group_rules()
-            .filters(tags::filter("group-id", [id]))
-            .max_results(1000);
-        let listed = call("DescribeSecurityGroupRules", || request.clone().send()).await?;
-        let inbound = listed.security_group_rules().iter().filter(|it| it.is_egress != Some(true));
-        let rules: BTreeMap<_, _> = inbound
-            .filter_map(|it| Some((rule(it, id), it.security_group_rule_id.clone()?)))
-            .collect();
-        Ok(Some(Firewall { id: id.to_owned(), rules }))
+            .map(|it| Listed::new(it.group_id(), it.tags(), [(VPC, it.vpc_id())]))
+            .collect())
     }
 
-    /// A cluster's group is made before its first node, and deleted after its last.
-    pub(crate) async fn find_namesakes_group(&self) -> Result<Option<String>> {
-        let request = self.client.describe_security_groups().filters(tags::named_like(&self.owner));
-        let found = call("DescribeSecurityGroups", || request.clone().send()).await?;
-        let mut groups = found.security_groups().iter();
-        let foreign = groups.find(|group| !tags::is_owned_by(group.tags(), &self.owner));
-        Ok(foreign.and_then(|group| group.group_id.clone()))
-    }
-
-    /// The call has no token, but a name is unique in its VPC, and this one is this master's own.
-    pub(crate) async fn create_group(&self) -> Result<String> {
-        let name = format!("saltern-{}-{}", self.owner.cluster, self.owner.master.short());
+    pub(crate) async fn create_group(
+        &self,
+        address: &Address,
+        shape: &Shape,
+    ) -> Result<Option<String>> {
+        let owner = &self.setup.owner;
         let request = self
             .client
             .create_security_group()
-            .group_name(&name)
-            .description(format!("The nodes of the Saltern cluster {}", self.owner.cluster))
-            .vpc_id(&self.vpc)
-            .tag_specifications(tags::specification(
-                ResourceType::SecurityGroup,
-                &self.owner,
-                None,
-            ));
-        match call("CreateSecurityGroup", || request.clone().send()).await {
-            Err(failure) if failure.code == "InvalidGroup.Duplicate" => {}
-            made => return made?.group_id.context("EC2's answer lacks the group's ID"),
-        }
-        let listed = async {
-            loop {
-                match self.find_group().await? {
-                    Some(group) => return Ok(group.id),
-                    None => tokio::time::sleep(std::time::Duration::from_secs(2)).await,
+            .group_name(format!(
+                "saltern-{}-{}-{}",
+                owner.cluster,
+                address.name,
+                owner.master.short()
+            ))
+            .description(format!("Nodes of the Saltern cluster {}", owner.cluster))
+            .vpc_id(field(shape, VPC)?)
+            .tag_specifications(self.tagged(ResourceType::SecurityGroup, address, shape));
+        Ok(self
+            .calls
+            .of("CreateSecurityGroup")
+            .making()
+            .send(|| request.clone().send())
+            .await?
+            .group_id)
+    }
+
+    pub(crate) async fn delete_group(&self, id: &str) -> Result<bool> {
+        let delete = || self.client.delete_security_group().group_id(id).send();
+        self.delete_when_free("DeleteSecurityGroup", tags::filter("group-id", [id]), delete).await
+    }
+
+    /// EC2 does not say what is in the way, so this looks for the interfaces that `users` matches.
+    pub(crate) async fn delete_when_free<T, E: Refusal>(
+        &self,
+        action: &'static str,
+        users: Filter,
+        delete: impl Request<T, E>,
+    ) -> Result<bool> {
+        let (mut backoff, mut _wait) = (Backoff::new(), None);
+        loop {
+            match self.calls.of(action).remove(&delete).await {
+                Err(error)
+                    if error
+                        .downcast_ref()
+                        .is_some_and(|it: &crate::call::Failure| it.is(&[IN_USE])) => {}
+                done => return done,
+            }
+            let list = || self.client.describe_network_interfaces().filters(users.clone()).send();
+            let found = self.calls.of("DescribeNetworkInterfaces").send(list).await?;
+            let names = found.network_interfaces().iter().take(5).map(|it| {
+                let holder = it.attachment().and_then(|it| it.instance_id()).or(it.description());
+                format!(
+                    "{} ({})",
+                    it.network_interface_id().unwrap_or_default(),
+                    holder.unwrap_or_default()
+                )
+            });
+            _wait = Some(self.calls.wait(match names.collect::<Vec<_>>().join(", ") {
+                names if names.is_empty() => {
+                    "it is in use, perhaps by a rule of another security group".to_owned()
                 }
+                names => format!("it is in use by {names}"),
+            }));
+            backoff.pause().await;
+        }
+    }
+
+    /// The inbound rules of the groups among `resources`.
+    pub(crate) async fn list_rules(&self, resources: &[Resource]) -> Result<Vec<Resource>> {
+        let groups: HashMap<_, _> = resources
+            .iter()
+            .filter(|it| it.address.kind == GROUP)
+            .map(|it| (it.id.as_str(), &it.address))
+            .collect();
+        let rule = |found: &SecurityGroupRule| {
+            let (id, group) = groups.get_key_value(found.group_id()?)?;
+            let referenced = found.referenced_group_info().and_then(|it| it.group_id());
+            let from =
+                found.cidr_ipv4().or(found.cidr_ipv6()).or(referenced).or(found.prefix_list_id())?;
+            let ports = ports_of(found);
+            Some(Resource {
+                address: rule_address(group, &ports, if from == *id { MEMBERS } else { from }),
+                id: found.security_group_rule_id.clone()?,
+                shape: shape([(GROUP, *id), ("ports", &ports), ("from", from)]),
+            })
+        };
+        let mut rules = Vec::new();
+        for batch in Vec::from_iter(groups.keys().map(ToString::to_string)).chunks(tags::BATCH) {
+            let request = self
+                .client
+                .describe_security_group_rules()
+                .filters(tags::filter("group-id", batch))
+                .max_results(1000);
+            let page = |token| request.clone().set_next_token(token).send();
+            let found = self
+                .calls
+                .of("DescribeSecurityGroupRules")
+                .pages(page, |it| (it.security_group_rules, it.next_token))
+                .await?;
+            rules.extend(found.iter().filter(|it| it.is_egress != Some(true)).filter_map(rule));
+        }
+        Ok(rules)
+    }
+
+    /// One rule to a call, since a duplicate would fail its neighbours.
+    pub(crate) async fn authorize(&self, shape: &Shape) -> Result<()> {
+        let permission = match field(shape, "ports")? {
+            ALL => IpPermission::builder().ip_protocol("-1"),
+            ports => {
+                let Port { udp, first, last } = ports.parse().map_err(anyhow::Error::msg)?;
+                IpPermission::builder()
+                    .ip_protocol(if udp { "udp" } else { "tcp" })
+                    .from_port(first.into())
+                    .to_port(last.into())
             }
         };
-        tokio::time::timeout(CONSISTENCY_LAG, listed).await.with_context(|| {
-            format!("the security group {name} exists, but lacks this cluster's tags")
-        })?
+        let permission = match field(shape, "from")? {
+            group if group.starts_with("sg-") => {
+                permission.user_id_group_pairs(UserIdGroupPair::builder().group_id(group).build())
+            }
+            network if network.contains(':') => {
+                permission.ipv6_ranges(Ipv6Range::builder().cidr_ipv6(network).build())
+            }
+            network => permission.ip_ranges(IpRange::builder().cidr_ip(network).build()),
+        };
+        let request = self
+            .client
+            .authorize_security_group_ingress()
+            .group_id(field(shape, GROUP)?)
+            .ip_permissions(permission.build());
+        let call = self.calls.of("AuthorizeSecurityGroupIngress").waiting_out(&[NOT_FOUND]);
+        call.settle(&["InvalidPermission.Duplicate"], || request.clone().send()).await
     }
 
-    pub(crate) async fn change_group(
-        &self,
-        id: &str,
-        allow: &BTreeSet<Rule>,
-        revoke: &[String],
-    ) -> Result<()> {
-        // One rule to a call, since a duplicate would fail its neighbours.
-        for permission in allow.iter().filter_map(|rule| permission(rule, id)) {
-            let send = || {
-                self.client
-                    .authorize_security_group_ingress()
-                    .group_id(id)
-                    .ip_permissions(permission.clone())
-                    .send()
-            };
-            tolerating(
-                "InvalidPermission.Duplicate",
-                call_waiting_out("AuthorizeSecurityGroupIngress", &[NOT_FOUND], send).await,
-            )?;
-        }
-        for rule in revoke {
-            let send = || {
-                self.client
-                    .revoke_security_group_ingress()
-                    .group_id(id)
-                    .security_group_rule_ids(rule)
-                    .send()
-            };
-            tolerating(
-                "InvalidSecurityGroupRuleId.NotFound",
-                call("RevokeSecurityGroupIngress", send).await,
-            )?;
-        }
-        Ok(())
-    }
-
-    pub(crate) async fn delete_group(&self, id: &str) -> Result<()> {
-        let send = || self.client.delete_security_group().group_id(id).send();
-        tolerating(
-            NOT_FOUND,
-            call_waiting_out("DeleteSecurityGroup", &["DependencyViolation"], send).await,
-        )
-        .with_context(|| {
-            format!(
-                "cannot delete the security group {id}; does something outside the cluster use it?"
-            )
-        })
+    /// By ID, since a description that matches no rule can pass in silence.
+    pub(crate) async fn revoke(&self, id: &str, shape: &Shape) -> Result<bool> {
+        let group = field(shape, GROUP)?;
+        let revoke = || {
+            self.client
+                .revoke_security_group_ingress()
+                .group_id(group)
+                .security_group_rule_ids(id)
+                .send()
+        };
+        self.calls.of("RevokeSecurityGroupIngress").remove(revoke).await
     }
 }

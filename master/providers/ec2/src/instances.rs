@@ -1,34 +1,22 @@
-//! Lists, launches, starts and terminates instances.
+//! Lists, stops, starts and terminates instances.
 
 use std::collections::{HashMap, HashSet};
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use aws_sdk_ec2::types::{
-    self as sdk, BlockDeviceMapping, EbsBlockDevice, Filter, HttpTokensState,
-    IamInstanceProfileSpecification, InstanceMetadataOptionsRequest, InstanceStateName,
-    ResourceType, VolumeType,
+    self as sdk, Filter, InstanceAttributeName, InstanceLifecycleType, InstanceStateName,
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
-use saltern_common::InstanceId;
-use saltern_plan::{Instance, Launch, LaunchError, Slot, State};
-use serde::{Deserialize, Serialize};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use saltern_common::{Hash, InstanceId};
+use saltern_plan::{Instance, Shape, Slot, State};
 
-use crate::call::{call, call_waiting_out};
-use crate::{Ec2, Settings, settings, tags};
+use crate::Ec2;
+use crate::call::{Backoff, NOT_FOUND};
+use crate::observe::present;
+use crate::tags::{self, BATCH};
 
-/// The most values that one filter takes.
-const BATCH: usize = 200;
-const TERMINATION_PATIENCE: Duration = Duration::from_secs(900);
-
-/// With the launch's own fields, this settles every parameter of the call.
-#[derive(Serialize, Deserialize)]
-pub struct Request {
-    pub settings: Settings,
-    pub root_device: String,
-    pub group: String,
-    pub user_data: String,
-}
+const WRONG_STATE: &str = "IncorrectInstanceState";
 
 fn texts(ids: &[InstanceId]) -> Option<Vec<String>> {
     Some(ids.iter().map(ToString::to_string).collect())
@@ -38,61 +26,94 @@ fn state_of(found: &sdk::Instance) -> Option<&InstanceStateName> {
     found.state()?.name()
 }
 
-fn launch_index(found: &sdk::Instance) -> Option<usize> {
+fn is_gone(found: &sdk::Instance) -> bool {
+    matches!(state_of(found), Some(InstanceStateName::Terminated | InstanceStateName::ShuttingDown))
+}
+
+pub fn launch_index(found: &sdk::Instance) -> Option<usize> {
     found.ami_launch_index?.try_into().ok()
 }
 
-fn convert(found: &sdk::Instance, (slot, launch): (Slot, String)) -> Option<Instance> {
-    let state = match state_of(found)? {
-        InstanceStateName::ShuttingDown | InstanceStateName::Terminated => State::Gone(
-            found
-                .state_reason()
-                .and_then(|reason| reason.message())
-                .unwrap_or("it was terminated")
-                .to_owned(),
+fn shape_of(found: &sdk::Instance, tags: &tags::Tags) -> Shape {
+    let root =
+        found.block_device_mappings().iter().find(|it| it.device_name == found.root_device_name);
+    let mut shape = present([
+        ("image", found.image_id()),
+        ("image_lookup", tags.get(tags::IMAGE).map(String::as_str)),
+        ("architecture", found.architecture().map(|it| it.as_str())),
+        ("instance_type", found.instance_type().map(|it| it.as_str())),
+        ("subnets", found.subnet_id()),
+        ("private_addresses", found.private_ip_address()),
+        ("key_name", found.key_name()),
+        (
+            "instance_profile",
+            found.iam_instance_profile().and_then(|it| it.arn()?.rsplit('/').next()),
         ),
-        InstanceStateName::Stopping | InstanceStateName::Stopped => State::Stopped,
-        _ => State::Running,
-    };
-    let addresses = [found.private_ip_address(), found.public_ip_address(), found.ipv6_address()];
-    Some(Instance {
-        id: found.instance_id()?.parse().ok()?,
-        slot,
-        launch,
-        state,
-        addresses: addresses.into_iter().filter_map(|address| address?.parse().ok()).collect(),
-        root: None,
-        shape: settings::shape(
-            found.image_id(),
-            found.instance_type().map(|it| it.as_str()),
-            found.subnet_id(),
-            found.key_name(),
-        ),
-    })
+        ("spot", (found.instance_lifecycle == Some(InstanceLifecycleType::Spot)).then_some("true")),
+        ("root_volume_id", root.and_then(|it| it.ebs()?.volume_id())),
+        ("former_master", tags.get(tags::TRUSTS).map(String::as_str)),
+    ]);
+    let first_interface = found
+        .network_interfaces()
+        .iter()
+        .filter(|it| it.attachment().is_some_and(|it| it.device_index == Some(0)));
+    let groups = found
+        .security_groups()
+        .iter()
+        .chain(first_interface.flat_map(|it| it.groups()))
+        .filter_map(|it| it.group_id());
+    shape.extend(groups.map(|id| (format!("security_groups.{id}"), id.to_owned())));
+    shape
 }
 
 impl Ec2 {
-    async fn describe(&self, filter: Filter) -> Result<Vec<sdk::Instance>> {
-        let (mut instances, mut token) = (Vec::new(), None);
-        loop {
-            let request = self
-                .client
-                .describe_instances()
-                .filters(filter.clone())
-                .max_results(1000)
-                .set_next_token(token);
-            let page = call("DescribeInstances", || request.clone().send()).await?;
-            instances.extend(
-                page.reservations
-                    .into_iter()
-                    .flatten()
-                    .flat_map(|it| it.instances.unwrap_or_default()),
-            );
-            token = page.next_token.filter(|token| !token.is_empty());
-            if token.is_none() {
-                return Ok(instances);
-            }
+    /// `last` is the shape that is on record.
+    pub(crate) fn convert(
+        &self,
+        found: &sdk::Instance,
+        (slot, launch): (Slot, String),
+        last: Option<&Shape>,
+    ) -> Option<Instance> {
+        let state = match state_of(found)? {
+            _ if is_gone(found) => State::Gone(
+                found
+                    .state_reason()
+                    .and_then(|it| it.message())
+                    .unwrap_or("it was terminated")
+                    .to_owned(),
+            ),
+            InstanceStateName::Stopping | InstanceStateName::Stopped => State::Stopped,
+            _ => State::Running,
+        };
+        let addresses =
+            [found.private_ip_address(), found.public_ip_address(), found.ipv6_address()];
+        let tags = tags::read(found.tags());
+        let mut shape = shape_of(found, &tags);
+        shape.extend(self.managed_tags(&tags, last));
+        if !tags.contains_key(tags::MASTER) || tags::identify(&tags, launch_index(found)?).is_none()
+        {
+            shape.insert(tags::LOST.to_owned(), "missing".to_owned());
         }
+        Some(Instance {
+            id: found.instance_id()?.parse().ok()?,
+            slot,
+            launch,
+            state,
+            addresses: addresses.into_iter().filter_map(|address| address?.parse().ok()).collect(),
+            root: None,
+            shape,
+        })
+    }
+
+    async fn describe(&self, filter: Filter) -> Result<Vec<sdk::Instance>> {
+        let request = self.client.describe_instances().filters(filter).max_results(1000);
+        let page = |token| request.clone().set_next_token(token).send();
+        let found = self
+            .calls
+            .of("DescribeInstances")
+            .pages(page, |it| (it.reservations, it.next_token))
+            .await?;
+        Ok(found.into_iter().flat_map(|it| it.instances.unwrap_or_default()).collect())
     }
 
     /// By filter, since one unknown ID would fail a call that names them.
@@ -104,9 +125,16 @@ impl Ec2 {
         Ok(instances)
     }
 
-    pub(crate) async fn list_instances(&self, known: &[Instance]) -> Result<Vec<Instance>> {
-        let mut found = self.describe(tags::owned_by(&self.owner)).await?;
-        found.retain(|it| tags::is_owned_by(it.tags(), &self.owner));
+    pub(crate) async fn list_instances(
+        &self,
+        master: Hash,
+        known: &[Instance],
+    ) -> Result<Vec<Instance>> {
+        let owner = |it: &sdk::Instance| {
+            tags::read(it.tags()).get(tags::MASTER).map(|owner| *owner == master.to_string())
+        };
+        let mut found = self.describe(tags::having(tags::MASTER, master)).await?;
+        found.retain(|it| owner(it) == Some(true));
         let listed: HashSet<_> = found.iter().filter_map(sdk::Instance::instance_id).collect();
         let unlisted: Vec<_> = known
             .iter()
@@ -115,23 +143,24 @@ impl Ec2 {
             .collect();
         found.extend(self.describe_by_id(&unlisted).await?);
 
-        let known: HashMap<_, _> =
-            known.iter().map(|it| (it.id.as_str(), (it.slot.clone(), it.launch.clone()))).collect();
+        let known: HashMap<_, _> = known.iter().map(|it| (it.id.as_str(), it)).collect();
         let mut instances = Vec::new();
         for found in &found {
             let id = found.instance_id().unwrap_or_default();
-            let is_gone = matches!(
-                state_of(found),
-                Some(InstanceStateName::Terminated | InstanceStateName::ShuttingDown)
+            ensure!(
+                is_gone(found) || owner(found) != Some(false),
+                "another master has taken over {id}, so this one leaves the cluster alone"
             );
-            match known
-                .get(id)
-                .cloned()
-                .or_else(|| tags::identify(found.tags(), launch_index(found)?))
+            let last = known.get(id);
+            let identity = last.map(|it| (it.slot.clone(), it.launch.clone()));
+            match identity
+                .or_else(|| tags::identify(&tags::read(found.tags()), launch_index(found)?))
             {
-                Some(identity) => instances.extend(convert(found, identity)),
+                Some(identity) => {
+                    instances.extend(self.convert(found, identity, last.map(|it| &it.shape)))
+                }
                 None => ensure!(
-                    is_gone || !tags::is_owned_by(found.tags(), &self.owner),
+                    is_gone(found),
                     "{id} has this cluster's tag, but not those that say which node it is"
                 ),
             }
@@ -139,106 +168,105 @@ impl Ec2 {
         Ok(instances)
     }
 
-    pub(crate) async fn run_instances(
-        &self,
-        launch: &Launch,
-    ) -> Result<Vec<Instance>, LaunchError> {
-        let Request { settings, root_device, group, user_data } =
-            serde_json::from_value(launch.request.clone())
-                .context("the journal's request is damaged")?;
-        let size =
-            settings.root_volume.map(|size| size.0.div_ceil(1 << 30).min(i32::MAX as u64) as i32);
-        let volume = EbsBlockDevice::builder()
-            .encrypted(true)
-            .delete_on_termination(true)
-            .volume_type(VolumeType::Gp3)
-            .set_volume_size(size);
-        let profile = settings
-            .instance_profile
-            .map(|name| IamInstanceProfileSpecification::builder().name(name.as_str()).build());
-        let request = self
-            .client
-            .run_instances()
-            .client_token(&launch.id)
-            .min_count(1)
-            .max_count(launch.indexes.len() as i32)
-            .set_image_id(settings.image.map(|it| it.to_string()))
-            .set_instance_type(settings.instance_type.map(|it| it.as_str().into()))
-            .set_subnet_id(settings.subnet.map(|it| it.to_string()))
-            .set_key_name(settings.key_name.map(|it| it.to_string()))
-            .set_iam_instance_profile(profile)
-            .security_group_ids(group)
-            .user_data(BASE64_STANDARD.encode(user_data))
-            .metadata_options(
-                InstanceMetadataOptionsRequest::builder()
-                    .http_tokens(HttpTokensState::Required)
-                    .build(),
-            )
-            .block_device_mappings(
-                BlockDeviceMapping::builder().device_name(root_device).ebs(volume.build()).build(),
-            )
-            .tag_specifications(tags::specification(
-                ResourceType::Instance,
-                &self.owner,
-                Some(launch),
-            ))
-            .tag_specifications(tags::specification(
-                ResourceType::Volume,
-                &self.owner,
-                Some(launch),
-            ));
-        let made = match call_waiting_out("RunInstances", &["InvalidGroup.NotFound"], || {
-            request.clone().send()
-        })
-        .await
-        {
-            Ok(made) => made,
-            Err(failure) if failure.may_have_acted => {
-                return Err(LaunchError::Unsure(failure.into()));
+    /// Those of the instances that have termination protection. No listing tells, so this is a call for each.
+    pub(crate) async fn protected(&self, ids: Vec<InstanceId>) -> Result<HashSet<InstanceId>> {
+        let ask = |id: InstanceId| async move {
+            let request = self
+                .client
+                .describe_instance_attribute()
+                .attribute(InstanceAttributeName::DisableApiTermination);
+            let ask = || request.clone().instance_id(id.as_str()).send();
+            match self
+                .calls
+                .of("DescribeInstanceAttribute")
+                .waiting_out(&[NOT_FOUND])
+                .send(ask)
+                .await
+            {
+                Err(failure) if failure.is(&[NOT_FOUND]) => Ok(None),
+                found => anyhow::Ok(
+                    found?
+                        .disable_api_termination
+                        .and_then(|it| it.value)
+                        .unwrap_or(false)
+                        .then_some(id),
+                ),
             }
-            Err(failure) => return Err(LaunchError::Refused(failure.into())),
         };
-        let instance = |found: &sdk::Instance| {
-            convert(found, (launch.slots().nth(launch_index(found)?)?, launch.id.clone()))
+        let answers: Vec<_> = stream::iter(ids).map(ask).buffer_unordered(8).try_collect().await?;
+        Ok(answers.into_iter().flatten().collect())
+    }
+
+    /// For the pools that have a setting for it.
+    pub(crate) async fn read_protection(&self, instances: &mut [Instance]) -> Result<()> {
+        let cares = |it: &Instance| {
+            it.is_live()
+                && self
+                    .pool(&it.slot.pool)
+                    .is_ok_and(|pool| pool.settings.termination_protection.is_some())
         };
-        Ok(made
-            .instances()
-            .iter()
-            .map(instance)
-            .collect::<Option<_>>()
-            .context("EC2's answer lacks an instance's ID, state or launch index")?)
+        let protected = self
+            .protected(instances.iter().filter(|it| cares(it)).map(|it| it.id.clone()).collect())
+            .await?;
+        for instance in instances.iter_mut().filter(|it| cares(it)) {
+            instance.shape.insert(
+                "termination_protection".to_owned(),
+                protected.contains(&instance.id).to_string(),
+            );
+        }
+        Ok(())
+    }
+
+    async fn wait_until(&self, ids: &[InstanceId], state: InstanceStateName) -> Result<()> {
+        let (mut backoff, mut _wait) = (Backoff::new(), None);
+        loop {
+            let found = self.describe_by_id(ids).await?;
+            let has_arrived = |it: &sdk::Instance| {
+                [Some(&state), Some(&InstanceStateName::Terminated)].contains(&state_of(it))
+            };
+            let Some(left) = found.iter().find(|it| !has_arrived(it)) else { return Ok(()) };
+            let now = state_of(left).map_or("", |it| it.as_str());
+            _wait = Some(
+                self.calls.wait(format!("{} is {now}", left.instance_id().unwrap_or_default())),
+            );
+            backoff.pause().await;
+        }
+    }
+
+    pub(crate) async fn stop_instances(&self, ids: &[InstanceId]) -> Result<()> {
+        for batch in ids.chunks(BATCH) {
+            let stop = || self.client.stop_instances().set_instance_ids(texts(batch)).send();
+            self.calls
+                .of("StopInstances")
+                .waiting_out(&[NOT_FOUND, WRONG_STATE])
+                .send(stop)
+                .await?;
+        }
+        self.wait_until(ids, InstanceStateName::Stopped).await
     }
 
     pub(crate) async fn start_instances(&self, ids: &[InstanceId]) -> Result<()> {
         for batch in ids.chunks(BATCH) {
             // An instance that is still stopping cannot be started yet.
-            let send = || self.client.start_instances().set_instance_ids(texts(batch)).send();
-            call_waiting_out("StartInstances", &["IncorrectInstanceState"], send).await?;
+            let start = || self.client.start_instances().set_instance_ids(texts(batch)).send();
+            self.calls.of("StartInstances").waiting_out(&[WRONG_STATE]).send(start).await?;
         }
         Ok(())
     }
 
     pub(crate) async fn terminate_instances(&self, ids: &[InstanceId]) -> Result<()> {
         for batch in ids.chunks(BATCH) {
-            let send = || self.client.terminate_instances().set_instance_ids(texts(batch)).send();
-            call_waiting_out("TerminateInstances", &["InvalidInstanceID.NotFound"], send).await?;
+            let terminate =
+                || self.client.terminate_instances().set_instance_ids(texts(batch)).send();
+            self.calls.of("TerminateInstances").waiting_out(&[NOT_FOUND]).send(terminate).await?;
         }
-        let (deadline, mut pause) =
-            (Instant::now() + TERMINATION_PATIENCE, Duration::from_millis(100));
-        loop {
-            let found = self.describe_by_id(ids).await?;
-            let Some(left) =
-                found.iter().find(|it| state_of(it) != Some(&InstanceStateName::Terminated))
-            else {
-                return Ok(());
-            };
-            ensure!(
-                Instant::now() < deadline,
-                "{} has still not terminated",
-                left.instance_id().unwrap_or_default()
-            );
-            tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(Duration::from_secs(3));
-        }
+        self.wait_until(ids, InstanceStateName::Terminated).await
+    }
+
+    pub(crate) async fn console_output(&self, id: &InstanceId) -> Result<String> {
+        let ask = || self.client.get_console_output().instance_id(id.as_str()).send();
+        let found = self.calls.of("GetConsoleOutput").send(ask).await?;
+        Ok(String::from_utf8_lossy(&BASE64_STANDARD.decode(found.output().unwrap_or_default())?)
+            .into_owned())
     }
 }

@@ -1,48 +1,67 @@
 //! Nodes as EC2 instances. This is the only crate that knows the AWS SDK.
 
+mod addresses;
 mod call;
+mod desired;
 mod groups;
+mod images;
 mod instances;
+mod key_pairs;
+mod kinds;
+mod launch;
+mod modify;
+mod network;
+mod observe;
+mod preflight;
 mod settings;
+mod site;
 mod tags;
 mod user_data;
+mod volumes;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region};
 use aws_sdk_ec2::Client;
-use aws_sdk_ec2::types::Image;
-use saltern_common::InstanceId;
+use saltern_common::{Hash, InstanceId};
 use saltern_plan::{
-    Bootstrap, Desired, Instance, Launch, LaunchError, Observed, Owner, Provider, Rule, WantedPool,
+    Address, Bootstrap, CreateError, Desired, Instance, Kind, Known, Launch, Namesake, Observed,
+    Owner, Pins, Plan, Pool, Provider, Resource, Shape,
 };
 
-use self::call::call;
+use self::call::Calls;
+pub use self::kinds::KINDS;
 pub use self::settings::Settings;
+
+pub struct Setup {
+    pub owner: Owner,
+    pub shared: Settings,
+    pub pools: BTreeMap<String, Pool<Settings>>,
+    /// What the nodes dial, as HOST:PORT.
+    pub master_address: String,
+    /// How long something new may be unknown to the rest of EC2.
+    pub lag: Duration,
+}
 
 pub struct Ec2 {
     client: Client,
-    owner: Owner,
+    calls: Calls,
+    setup: Setup,
     region: String,
-    vpc: String,
-    shared: Settings,
-    /// Each pool's count and settings.
-    pools: BTreeMap<String, (u32, Settings)>,
+    account: String,
+    site: tokio::sync::OnceCell<site::Site>,
+    images: tokio::sync::Mutex<BTreeMap<String, images::Image>>,
 }
 
 impl Ec2 {
-    /// Finds credentials as the AWS CLI does, and proves them by looking up the network.
-    pub async fn connect(
-        owner: Owner,
-        shared: Settings,
-        pools: BTreeMap<String, (u32, Settings)>,
-    ) -> Result<Self> {
-        let region = shared.region.as_ref().context("[ec2] has no `region`")?.to_string();
+    /// Finds credentials as the AWS CLI does, and proves them by asking whose they are.
+    pub async fn connect(setup: Setup) -> Result<Self> {
+        let region = setup.shared.region.as_ref().context("[ec2] has no `region`")?.to_string();
         let timeouts = TimeoutConfig::builder()
             .connect_timeout(Duration::from_secs(10))
             .operation_timeout(Duration::from_secs(90));
@@ -53,124 +72,105 @@ impl Ec2 {
             .retry_config(RetryConfig::disabled())
             .load()
             .await;
-        let client = Client::new(&config);
-        let vpc = find_vpc(
-            &client,
-            pools.values().map(|(_, settings)| settings).chain(pools.is_empty().then_some(&shared)),
-        )
-        .await?;
-        Ok(Self { client, owner, region, vpc, shared, pools })
+        let (calls, sts) = (Calls::new(setup.lag), aws_sdk_sts::Client::new(&config));
+        let identity =
+            calls.of("GetCallerIdentity").send(|| sts.get_caller_identity().send()).await;
+        let account = identity
+            .with_context(|| {
+                format!("cannot sign in to AWS in {region}; check `region` and the credentials")
+            })?
+            .account
+            .context("AWS did not name the account")?;
+        if let Some(wanted) = &setup.shared.account {
+            anyhow::ensure!(
+                wanted.as_str() == account,
+                "`ec2.account` is {wanted}, and the credentials are for {account}; {}",
+                call::WHERE_FROM
+            );
+        }
+        let (site, images) = Default::default();
+        Ok(Self { client: Client::new(&config), calls, setup, region, account, site, images })
     }
 
-    fn settings(&self, pool: &str) -> Result<&Settings> {
-        self.pools
-            .get(pool)
-            .map(|(_, settings)| settings)
-            .with_context(|| format!("there is no pool {pool}"))
+    fn pool(&self, name: &str) -> Result<&Pool<Settings>> {
+        self.setup.pools.get(name).with_context(|| format!("there is no pool {name}"))
     }
-
-    async fn image(&self, pool: &str) -> Result<Image> {
-        let id = self.settings(pool)?.image.as_ref().context("the pool has no `image`")?;
-        let found =
-            call("DescribeImages", || self.client.describe_images().image_ids(id.as_str()).send())
-                .await?;
-        found
-            .images
-            .unwrap_or_default()
-            .pop()
-            .with_context(|| format!("there is no image {id} in {}", self.region))
-    }
-}
-
-async fn find_vpc(client: &Client, pools: impl Iterator<Item = &Settings>) -> Result<String> {
-    let mut vpcs = BTreeSet::new();
-    for subnet in pools.map(|settings| settings.subnet.as_ref()).collect::<BTreeSet<_>>() {
-        let vpc = match subnet {
-            Some(subnet) => {
-                let found = call("DescribeSubnets", || {
-                    client.describe_subnets().subnet_ids(subnet.as_str()).send()
-                })
-                .await?;
-                found
-                    .subnets()
-                    .first()
-                    .and_then(|it| it.vpc_id.clone())
-                    .with_context(|| format!("there is no subnet {subnet}"))?
-            }
-            None => {
-                let found = call("DescribeVpcs", || {
-                    client.describe_vpcs().filters(tags::filter("is-default", ["true"])).send()
-                })
-                .await?;
-                found
-                    .vpcs()
-                    .first()
-                    .and_then(|it| it.vpc_id.clone())
-                    .context("the region has no default VPC; set `subnet` under [ec2]")?
-            }
-        };
-        vpcs.insert(vpc);
-    }
-    ensure!(vpcs.len() == 1, "the pools' subnets must be in one VPC, and they are in {vpcs:?}");
-    vpcs.pop_first().context("there is no VPC")
 }
 
 #[async_trait]
 impl Provider for Ec2 {
-    /// A VPC belongs to one account, so this tells accounts apart too.
     fn place(&self) -> String {
-        format!("{} in {}", self.vpc, self.region)
+        format!("{} of account {}", self.region, self.account)
     }
 
-    fn listing_lag(&self) -> Duration {
-        call::CONSISTENCY_LAG
+    fn kinds(&self) -> &'static [Kind] {
+        KINDS
     }
 
-    fn desired(&self) -> Desired {
-        let pool = |(name, (count, settings)): (&String, &(u32, Settings))| {
-            (name.clone(), WantedPool { count: *count, shape: settings.shape() })
-        };
-        let allowed =
-            self.shared.allow.iter().map(|it| Rule::Tcp { port: it.port, from: it.from.trunc() });
-        let has_nodes = self.pools.values().any(|(count, _)| *count > 0);
-        Desired {
-            pools: self.pools.iter().map(pool).collect(),
-            firewall: has_nodes.then(|| allowed.chain([Rule::AmongNodes]).collect()),
-        }
+    fn listings_lag(&self) -> bool {
+        true
     }
 
-    async fn namesake(&self) -> Result<Option<String>> {
-        let group = self.find_namesakes_group().await?;
-        Ok(group.map(|id| format!("the security group {id} in {}", self.region)))
+    fn held_up_by(&self) -> Option<String> {
+        self.calls.held_up_by()
     }
 
-    async fn observe(&self, known: &[Instance]) -> Result<Observed> {
-        let (instances, firewall) =
-            tokio::try_join!(self.list_instances(known), self.find_group())?;
-        Ok(Observed { instances, firewall })
+    async fn observe(&self, known: Known<'_>) -> Result<Observed> {
+        self.observe_all(self.setup.owner.master, known).await
+    }
+
+    async fn instances(&self, known: &[Instance]) -> Result<Vec<Instance>> {
+        self.list_instances(self.setup.owner.master, known).await
+    }
+
+    async fn desired(
+        &self,
+        found: &Observed,
+        known: Known<'_>,
+        pins: &mut Pins,
+    ) -> Result<Desired> {
+        self.desire(found, known, pins).await
+    }
+
+    async fn check(&self, plan: &Plan) -> Result<Vec<String>> {
+        self.preflight(plan).await
+    }
+
+    async fn architecture(&self, shape: &Shape) -> Result<Option<String>> {
+        Ok(Some(self.image_of(shape).await?.architecture.replace("arm64", "aarch64")))
+    }
+
+    async fn namesake(&self) -> Result<Option<Namesake>> {
+        self.find_namesake().await
+    }
+
+    async fn observe_other(&self, master: Hash) -> Result<Observed> {
+        self.observe_all(master, Known::default()).await
+    }
+
+    async fn take_over(&self, master: Hash, things: &Observed) -> Result<()> {
+        self.retag(master, things).await
     }
 
     async fn draft(
         &self,
         pool: &str,
+        shape: &Shape,
         bootstrap: &Bootstrap,
-        firewall: Option<&str>,
-    ) -> Result<serde_json::Value> {
-        let request = instances::Request {
-            settings: self.settings(pool)?.clone(),
-            root_device: self
-                .image(pool)
-                .await?
-                .root_device_name
-                .context("the image has no root device")?,
-            group: firewall.context("the cluster has no security group")?.to_owned(),
-            user_data: user_data::script(bootstrap)?,
-        };
-        Ok(serde_json::to_value(request)?)
+    ) -> Result<Vec<serde_json::Value>> {
+        self.draft_launch(pool, shape, bootstrap).await
     }
 
-    async fn launch(&self, launch: &Launch) -> Result<Vec<Instance>, LaunchError> {
+    async fn launch(&self, launch: &Launch) -> Result<Vec<Instance>, CreateError> {
         self.run_instances(launch).await
+    }
+
+    async fn stop(&self, instances: &[InstanceId]) -> Result<()> {
+        self.stop_instances(instances).await
+    }
+
+    async fn modify(&self, instance: &Instance, changes: &Shape) -> Result<()> {
+        self.modify_instance(instance, changes).await
     }
 
     async fn start(&self, instances: &[InstanceId]) -> Result<()> {
@@ -182,37 +182,24 @@ impl Provider for Ec2 {
     }
 
     async fn console(&self, instance: &InstanceId) -> Result<String> {
-        let found = call("GetConsoleOutput", || {
-            self.client.get_console_output().instance_id(instance.as_str()).send()
-        })
-        .await?;
-        let bytes = base64::Engine::decode(
-            &base64::prelude::BASE64_STANDARD,
-            found.output().unwrap_or_default(),
-        )?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        self.console_output(instance).await
     }
 
-    async fn architecture(&self, pool: &str) -> Result<Option<String>> {
-        let architecture =
-            self.image(pool).await?.architecture.context("the image has no architecture")?;
-        Ok(Some(architecture.as_str().replace("arm64", "aarch64")))
+    async fn create(&self, address: &Address, shape: &Shape) -> Result<Resource, CreateError> {
+        let id = self.create_kind(address, shape).await.map_err(call::create_error)?;
+        let mut shape = shape.clone();
+        shape.extend(volumes::device(address, &id));
+        Ok(Resource { address: address.clone(), id, shape })
     }
 
-    async fn create_firewall(&self) -> Result<String> {
-        self.create_group().await
+    async fn update(&self, resource: &Resource, changes: &Shape) -> Result<()> {
+        if let Some(size) = changes.get("size") {
+            self.grow_volume(&resource.id, size).await?;
+        }
+        self.change_tags(&[&resource.id], changes, self.tags_of(&resource.address)).await
     }
 
-    async fn change_firewall(
-        &self,
-        id: &str,
-        allow: &BTreeSet<Rule>,
-        revoke: &[String],
-    ) -> Result<()> {
-        self.change_group(id, allow, revoke).await
-    }
-
-    async fn delete_firewall(&self, id: &str) -> Result<()> {
-        self.delete_group(id).await
+    async fn delete(&self, resource: &Resource) -> Result<bool> {
+        self.delete_kind(resource).await
     }
 }

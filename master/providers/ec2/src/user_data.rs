@@ -1,13 +1,31 @@
-//! The script that cloud-init runs on an instance's first boot.
+//! What cloud-init runs on an instance's first boot.
 
 use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use saltern_plan::Bootstrap;
 
 const SCRIPT: &str = include_str!("../../../../packaging/bootstrap.sh");
 
 const LARGEST: usize = 16 << 10;
+/// For the user's part, which grows by a third when it is encoded.
+pub const LARGEST_PART: usize = 9 << 10;
 
-pub fn script(bootstrap: &Bootstrap) -> Result<String> {
+/// cloud-init goes by the very first characters, and a shell trips over a carriage return.
+pub fn tidied(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').trim_start().replace("\r\n", "\n")
+}
+
+pub fn compose(bootstrap: &Bootstrap, users: Option<&str>) -> Result<String> {
+    let script = script(bootstrap)?;
+    let whole = match users.map(tidied) {
+        None => script,
+        Some(users) => multipart([&users, &script]),
+    };
+    ensure!(whole.len() <= LARGEST, "the user-data would pass EC2's limit of {LARGEST} bytes");
+    Ok(whole)
+}
+
+fn script(bootstrap: &Bootstrap) -> Result<String> {
     let minion =
         bootstrap.minion.as_ref().context("there is no minion for the instances to fetch")?;
     let mut script = "#!/bin/sh\n".to_owned();
@@ -17,7 +35,23 @@ pub fn script(bootstrap: &Bootstrap) -> Result<String> {
     {
         script += &format!("{name}={}\n", shlex::try_quote(value)?);
     }
-    script += SCRIPT.trim_start_matches("#!/bin/sh\n");
-    ensure!(script.len() <= LARGEST, "the user-data would pass EC2's limit of {LARGEST} bytes");
-    Ok(script)
+    Ok(script + SCRIPT.trim_start_matches("#!/bin/sh\n"))
+}
+
+/// Scripts run in the order of their file names, and a cloud-config's `runcmd` has that name. Ours
+/// comes last, so that the user's part can prepare the machine. No base64 text can hold the boundary.
+fn multipart([users, ours]: [&str; 2]) -> String {
+    let part = |name: &str, text: &str| {
+        let kind = if text.starts_with("#!") { "x-shellscript" } else { "cloud-config" };
+        format!(
+            "--_part_\nContent-Type: text/{kind}; charset=utf-8\nContent-Transfer-Encoding: base64\n\
+             Content-Disposition: attachment; filename=\"{name}\"\n\n{}\n",
+            BASE64_STANDARD.encode(text)
+        )
+    };
+    format!(
+        "Content-Type: multipart/mixed; boundary=\"_part_\"\nMIME-Version: 1.0\n\n{}{}--_part_--\n",
+        part("own", users),
+        part("saltern", ours)
+    )
 }

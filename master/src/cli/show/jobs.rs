@@ -7,7 +7,7 @@ use saltern_common::report::{Outcome, ResourceReport};
 
 use super::text::{self, count, group, indented, one_line};
 use crate::control::{
-    Applied, Copied, Gathered, JobReport, NodeResult, Output, Status, UpReport, word,
+    Applied, Copied, Gathered, JobReport, NodeResult, Output, PlanReport, Status, UpReport, word,
 };
 
 /// Of a node's changes, this many are listed.
@@ -185,25 +185,32 @@ pub fn applied(report: &JobReport<Applied>, dry_run: bool) -> String {
         }
 }
 
-pub fn up(report: &UpReport, cluster: &str, took: Duration) -> String {
-    let job = &report.job;
-    if !job.ok {
-        let failures = grouped(job, |result| {
-            (result.status != Status::Ok)
-                .then(|| describe_applied(result, false, |outcome| outcome == Outcome::Failed))
-        });
+/// `None` if all went well.
+pub fn failures(job: &JobReport<Applied>) -> Option<String> {
+    let failure = |result: &NodeResult<Applied>| {
+        (result.status != Status::Ok)
+            .then(|| describe_applied(result, false, |outcome| outcome == Outcome::Failed))
+    };
+    (!job.ok).then(|| format!("\n{}{}", grouped(job, failure), totals(job)))
+}
+
+pub fn up(report: &UpReport, plan: &PlanReport, took: Duration) -> String {
+    let (job, cluster) = (&report.job, &plan.cluster);
+    if let Some(failures) = failures(job) {
         return format!(
-            "\n{failures}{}{cluster} is not healthy. Its machines are kept: `saltern up` tries again, and `saltern down` removes them.",
-            totals(job)
+            "{failures}{cluster} is not healthy. Its machines are kept: `saltern up` tries again, and `saltern down` removes them."
         );
     }
     let changed = job.nodes.values().map(|result| result.details.changed).sum();
-    let headline = format!(
-        "{cluster} is up: {} healthy, {} changed, in {:.1} s.",
-        count(job.nodes.len(), "node"),
-        count(changed, "resource"),
-        took.as_secs_f64()
-    );
+    let result = match plan.intent.no_wait {
+        true => "has its machines, which are not configured yet".to_owned(),
+        false => format!(
+            "is up: {} healthy, {} changed",
+            count(job.nodes.len(), "node"),
+            count(changed, "resource")
+        ),
+    };
+    let headline = format!("{cluster} {result}, in {:.1} s.", took.as_secs_f64());
     let gap = if report.outputs.is_empty() { "" } else { "\n" };
     format!("\n{}\n{gap}{}", style(headline).green().bold(), super::outputs(&report.outputs))
 }

@@ -48,6 +48,10 @@ pub fn status(report: &StatusReport) -> String {
         out.extend(node.clone.map(|source| {
             format!("{id} has a clone: another machine with its key, at {source}, is kept out\n")
         }));
+        out.extend(node.hold.as_ref().map(|hold| {
+            let end = hold.until.map_or("it is started or released".to_owned(), moment);
+            format!("{id} is held by {} until {end}\n", one_line(&hold.operator))
+        }));
         for (what, resources) in [("failed", &node.health.failed), ("drifted", &node.health.drift)]
         {
             out.extend(

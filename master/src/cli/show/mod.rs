@@ -17,9 +17,9 @@ use serde::Serialize;
 use serde_json::json;
 
 pub use self::follower::Follower;
-pub use self::jobs::{applied, copied, facts, outputs_of_nodes, up};
+pub use self::jobs::{applied, copied, facts, failures, outputs_of_nodes, up};
 pub use self::listings::{catalog, jobs, keys, labels, outputs, plain, status, tokens, variables};
-pub use self::plan::plan;
+pub use self::plan::{kept, plan};
 pub use self::progress::Progress;
 pub use self::text::{count, fold_names, table};
 use super::Exit;

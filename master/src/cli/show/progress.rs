@@ -28,7 +28,7 @@ pub fn painted(stage: Stage, text: String) -> StyledObject<String> {
     match stage {
         Stage::Healthy | Stage::Removed => style(text).green(),
         Stage::Failed | Stage::Offline => style(text).red(),
-        Stage::Pending | Stage::Drifted | Stage::Skipped => style(text).yellow(),
+        Stage::Pending | Stage::Drifted | Stage::Skipped | Stage::Stopped => style(text).yellow(),
         _ => style(text).cyan(),
     }
 }

@@ -1,6 +1,7 @@
 //! Brings nodes to a revision: `apply`, and the second half of `up`.
 
 mod driver;
+mod members;
 mod node;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -68,7 +68,7 @@ impl Configuration {
         let present: HashSet<_> =
             result.details.resources.iter().map(|report| &report.id).collect();
         result.details.released =
-            store.resources(node)?.into_iter().filter(|id| !present.contains(id)).collect();
+            store.declared(node)?.into_iter().filter(|id| !present.contains(id)).collect();
         if phase == Phase::Commit || self.purpose == Purpose::Upkeep {
             let declared: Vec<_> = declared.iter().map(String::as_str).collect();
             store.set_health(

@@ -7,6 +7,8 @@ use crate::control::{Key, KeyState, word};
 
 const MOST_PENDING: i64 = 1000;
 
+const RESET: &str = "UPDATE nodes SET (address, facts, revision, owed, resources, health) = (NULL, NULL, NULL, 0, NULL, NULL)";
+
 fn key(row: &Row) -> Result<Key> {
     Ok(Key {
         fingerprint: parsed(row, 0)?,
@@ -77,10 +79,22 @@ impl Store {
         )
     }
 
+    pub fn rename_key(&self, key: &Key, id: &NodeId) -> Result<()> {
+        self.write(|writer| {
+            writer.execute(
+                "UPDATE keys SET node = ? WHERE fingerprint = ?",
+                [id.as_str(), &key.fingerprint.to_string()],
+            )?;
+            writer.execute(&format!("{RESET} WHERE id = ?"), [key.id.as_str()])
+        })
+    }
+
     /// What is known of a node goes with its key, so that the name's next owner inherits nothing.
+    /// Only a pool's node keeps its labels, for its next instance.
     pub fn delete_keys(&self, keys: &[Key]) -> Result<()> {
         let is_unowned = "NOT EXISTS (SELECT 1 FROM keys WHERE node = ?1 AND state = 'accepted')";
         let forget = format!("DELETE FROM nodes WHERE id = ?1 AND {is_unowned}");
+        let reset = format!("{RESET} WHERE id = ?1 AND {is_unowned}");
         let stop_waiting = format!(
             "UPDATE targets SET state = 'done', result = json_remove(result, '$.provisional')
              WHERE node = ?1 AND state = 'unheard' AND {is_unowned}"
@@ -91,7 +105,10 @@ impl Store {
                     "DELETE FROM keys WHERE fingerprint = ?",
                     [key.fingerprint.to_string()],
                 )?;
-                writer.execute(&forget, [key.id.as_str()])?;
+                writer.execute(
+                    if key.instance.is_some() { &reset } else { &forget },
+                    [key.id.as_str()],
+                )?;
                 writer.execute(&stop_waiting, [key.id.as_str()])
             })
         })

@@ -1,10 +1,8 @@
-use std::collections::HashMap;
-
 use anyhow::{Context, Result};
 use saltern_common::{Hash, InstanceId};
-use saltern_plan::{Instance, Launch, Step};
+use saltern_plan::{Instance, Launch};
 
-use super::{Store, Writer, json, maybe_parsed, parsed, seconds, time};
+use super::{Store, Writer, json, maybe_parsed, seconds, time};
 
 const INTENT_LIFETIME: i64 = 90 * 86_400;
 
@@ -23,8 +21,9 @@ fn put_instance(writer: &Writer, instance: &Instance) -> Result<()> {
 }
 
 impl Store {
+    /// Oldest first.
     pub fn instances(&self) -> Result<Vec<Instance>> {
-        self.query("SELECT instance FROM instances", [], |row| json(row, 0))
+        self.query("SELECT instance FROM instances ORDER BY rowid", [], |row| json(row, 0))
     }
 
     /// With the key that has enrolled for it.
@@ -34,16 +33,6 @@ impl Store {
             [id.as_str()],
             |row| Ok((json(row, 0)?, maybe_parsed(row, 1)?)),
         )
-    }
-
-    /// When each was first recorded.
-    pub fn instance_times(&self) -> Result<HashMap<InstanceId, u64>> {
-        Ok(self
-            .query("SELECT id, recorded FROM instances", [], |row| {
-                Ok((parsed(row, 0)?, time(row, 1)?))
-            })?
-            .into_iter()
-            .collect())
     }
 
     pub fn put_instances(&self, instances: &[Instance]) -> Result<()> {
@@ -59,7 +48,7 @@ impl Store {
         })
     }
 
-    pub fn add_intent(&self, steps: &[Step]) -> Result<()> {
+    pub fn add_intent(&self, steps: &[String]) -> Result<()> {
         self.write(|writer| {
             writer.execute("DELETE FROM intents WHERE at < ?", [seconds() - INTENT_LIFETIME])?;
             writer.execute(

@@ -4,6 +4,7 @@ mod jobs;
 mod keys;
 mod machines;
 mod nodes;
+mod resources;
 mod tokens;
 
 use std::collections::HashSet;
@@ -34,6 +35,8 @@ pub enum Setting {
     LatestRevision,
     /// Set while the cluster may have resources.
     Deployment,
+    /// What the provider's look-ups found the first time.
+    Pins,
 }
 
 impl Store {

@@ -5,8 +5,8 @@ use anyhow::Result;
 use saltern_common::facts::Facts;
 use saltern_common::{Hash, NodeId};
 
-use super::{Store, Writer, json, maybe_parsed, parsed};
-use crate::control::{Health, Labels};
+use super::{Store, Writer, json, maybe_parsed, parsed, seconds};
+use crate::control::{Health, Hold, Labels};
 
 #[derive(Clone, Debug, Default)]
 pub struct NodeRecord {
@@ -93,6 +93,39 @@ impl Store {
         })
     }
 
+    /// They are to have their approved revision applied again.
+    pub fn owe(&self, ids: &[NodeId]) -> Result<()> {
+        self.write(|writer| {
+            ids.iter().try_for_each(|id| {
+                writer.execute("UPDATE nodes SET owed = 1 WHERE id = ?", [id.as_str()])
+            })
+        })
+    }
+
+    /// Drops what is known of the nodes that have neither an instance nor a key, but for those that are `wanted`.
+    pub fn forget_departed_nodes(&self, wanted: &[String]) -> Result<()> {
+        self.execute(
+            "DELETE FROM nodes WHERE id NOT IN (SELECT node FROM keys) AND id NOT IN (SELECT value FROM json_each(?))
+             AND id NOT IN (SELECT printf('%s-%02d', instance ->> '$.slot.pool', instance ->> '$.slot.index') FROM instances)",
+            [serde_json::to_string(wanted)?],
+        )
+    }
+
+    pub fn holds(&self) -> Result<BTreeMap<NodeId, Hold>> {
+        let sql = "SELECT id, hold FROM nodes WHERE hold IS NOT NULL AND coalesce(hold ->> 'until' > ?, TRUE)";
+        Ok(self
+            .query(sql, [seconds()], |row| Ok((parsed(row, 0)?, json(row, 1)?)))?
+            .into_iter()
+            .collect())
+    }
+
+    pub fn set_hold(&self, ids: &[NodeId], hold: Option<&Hold>) -> Result<()> {
+        let sql =
+            "INSERT INTO nodes (id, hold) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET hold = ?2";
+        let hold = hold.map(serde_json::to_string).transpose()?;
+        self.write(|writer| ids.iter().try_for_each(|id| writer.execute(sql, (id.as_str(), &hold))))
+    }
+
     /// Goes back to the revision that the node had, and leaves nothing owed.
     pub fn withdraw_approval(
         &self,
@@ -112,7 +145,7 @@ impl Store {
         )
     }
 
-    pub fn resources(&self, id: &NodeId) -> Result<Vec<String>> {
+    pub fn declared(&self, id: &NodeId) -> Result<Vec<String>> {
         Ok(self
             .first("SELECT resources FROM nodes WHERE id = ?", [id.as_str()], |row| {
                 json::<Option<_>>(row, 0)

@@ -17,6 +17,7 @@ CREATE TABLE nodes (
     address TEXT,
     facts TEXT,
     labels TEXT,
+    hold TEXT,
     -- The revision that is approved for the node, and whether it has yet to be applied there.
     revision TEXT REFERENCES revisions,
     owed INTEGER NOT NULL DEFAULT 0,
@@ -47,6 +48,18 @@ CREATE TABLE instances (
     enrolled_key TEXT,
     instance TEXT NOT NULL
 ) STRICT;
+
+CREATE TABLE resources (
+    id TEXT PRIMARY KEY,
+    recorded INTEGER NOT NULL,
+    -- NULL for one that was deleted at that time.
+    resource TEXT
+) STRICT;
+
+-- Calls to create a resource, until their answers are recorded.
+CREATE TABLE creations (address TEXT PRIMARY KEY, at INTEGER NOT NULL) STRICT;
+
+CREATE TABLE customs (name TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT;
 
 CREATE TABLE tokens (hash TEXT PRIMARY KEY, token TEXT NOT NULL) STRICT;
 

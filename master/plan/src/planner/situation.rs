@@ -1,0 +1,86 @@
+//! A listing, corrected by what the journal knows.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use saltern_common::InstanceId;
+
+use crate::model::{Address, Desired, Instance, Launch, Observed, Resource, Slot, State};
+
+/// What the journal knows, which a listing may not show yet.
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    /// Oldest first.
+    pub instances: Vec<Remembered<Instance>>,
+    pub resources: Vec<Remembered<Resource>>,
+    /// The IDs of resources that were deleted so lately that they may still be listed.
+    pub deleted: HashSet<String>,
+    /// Launches with no recorded answer, recent enough that the listing may not show them.
+    pub unanswered: Vec<Launch>,
+    /// The instances whose minions have been let in.
+    pub enrolled: HashSet<InstanceId>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Remembered<T> {
+    pub thing: T,
+    /// It is new or connected, so its absence from a listing proves nothing.
+    pub surely_there: bool,
+}
+
+/// What is taken to be there.
+#[derive(Clone, Debug, Default)]
+pub struct Situation {
+    pub found: Observed,
+    /// Instances that are taken on trust, and whose settings are therefore not judged.
+    pub(super) unlisted: HashSet<InstanceId>,
+    pub(super) memory: Memory,
+    /// It leaves out nodes, which may be using anything.
+    pub(super) is_narrowed: bool,
+}
+
+impl Situation {
+    pub fn new(mut found: Observed, memory: Memory) -> Self {
+        let listed: HashSet<_> = found.instances.iter().map(|it| it.id.clone()).collect();
+        let mut unlisted = HashSet::new();
+        for Remembered { thing, surely_there } in &memory.instances {
+            if !listed.contains(&thing.id) {
+                let gone = State::Gone("it is no longer listed".to_owned());
+                let state = if *surely_there { thing.state.clone() } else { gone };
+                found.instances.push(Instance { state, ..thing.clone() });
+                unlisted.insert(thing.id.clone());
+            }
+        }
+        found.resources.retain(|it| !memory.deleted.contains(&it.id));
+        let listed: HashSet<_> = found.resources.iter().map(|it| it.id.clone()).collect();
+        let trusted =
+            memory.resources.iter().filter(|it| it.surely_there && !listed.contains(&it.thing.id));
+        found.resources.extend(trusted.map(|it| it.thing.clone()));
+        Self { found, unlisted, memory, is_narrowed: false }
+    }
+
+    /// Leaves in both only these nodes, what they need, and what is tied to them.
+    pub fn narrow(&mut self, desired: &mut Desired, slots: &BTreeSet<Slot>) {
+        self.is_narrowed = true;
+        desired.nodes.retain(|slot, _| slots.contains(slot));
+        let nodes: HashSet<_> = slots.iter().map(Slot::address).collect();
+        let tied =
+            desired.resources.iter().filter(|(_, it)| it.needs().any(|it| nodes.contains(it)));
+        let needed = desired.nodes.values().flat_map(|node| node.needs());
+        let mut next: Vec<_> = tied.map(|(address, _)| address).chain(needed).collect();
+        let mut inside: HashSet<Address> = HashSet::new();
+        while let Some(address) = next.pop() {
+            if inside.insert(address.clone()) {
+                next.extend(desired.resources.get(address).into_iter().flat_map(|it| it.needs()));
+            }
+        }
+        desired.resources.retain(|address, _| inside.contains(address));
+        self.found.resources.retain(|it| inside.contains(&it.address));
+        self.found.instances.retain(|it| slots.contains(&it.slot));
+    }
+
+    /// Each remembered instance, with its place in the order of their making.
+    pub(super) fn remembered_instances(&self) -> HashMap<&InstanceId, (usize, &Instance)> {
+        let all = self.memory.instances.iter().enumerate();
+        all.map(|(place, it)| (&it.thing.id, (place, &it.thing))).collect()
+    }
+}

@@ -1,0 +1,152 @@
+//! All that is made on EC2, in order, and the way from each kind to its calls.
+
+use anyhow::{Context, Result, bail};
+use aws_sdk_ec2::types::Filter;
+use saltern_plan::Effect::{InPlace, WhileStopped};
+use saltern_plan::{Address, Effect, Kind, NODE, Nature, Resource, Shape, VOLUME};
+
+use crate::Ec2;
+use crate::observe::Listed;
+use crate::tags::LOST;
+
+pub const VPC: &str = "vpc";
+pub const GATEWAY: &str = "gateway";
+pub const GATEWAY_ATTACHMENT: &str = "gateway_attachment";
+pub const ROUTE_TABLE: &str = "route_table";
+pub const ROUTE: &str = "route";
+pub const SUBNET: &str = "subnet";
+pub const ROUTE_ASSOCIATION: &str = "route_association";
+pub const GROUP: &str = "security_group";
+pub const RULE: &str = "rule";
+pub const KEY_PAIR: &str = "key_pair";
+pub const ELASTIC_IP: &str = "elastic_ip";
+pub const VOLUME_ATTACHMENT: &str = "volume_attachment";
+pub const IP_ASSOCIATION: &str = "ip_association";
+
+const fn thing(name: &'static str) -> Kind {
+    Kind { name, nature: Nature::Plain, effects: &[("tags", InPlace), (LOST, InPlace)] }
+}
+
+const fn link(name: &'static str, goes_with: &'static str) -> Kind {
+    Kind { name, nature: Nature::Link(goes_with), effects: &[] }
+}
+
+const NODE_EFFECTS: &[(&str, Effect)] = &[
+    ("tags", InPlace),
+    (LOST, InPlace),
+    ("security_groups", InPlace),
+    ("instance_profile", InPlace),
+    ("termination_protection", InPlace),
+    ("instance_type", WhileStopped),
+    ("image", Effect::Replace),
+    ("subnets", Effect::Replace),
+    ("private_addresses", Effect::Replace),
+    ("key_name", Effect::Replace),
+    ("root_volume", Effect::Replace),
+    ("spot", Effect::Replace),
+];
+
+pub const KINDS: &[Kind] = &[
+    thing(VPC),
+    thing(GATEWAY),
+    link(GATEWAY_ATTACHMENT, ""),
+    thing(ROUTE_TABLE),
+    link(ROUTE, ROUTE_TABLE),
+    thing(SUBNET),
+    link(ROUTE_ASSOCIATION, SUBNET),
+    thing(GROUP),
+    link(RULE, GROUP),
+    thing(KEY_PAIR),
+    Kind {
+        name: VOLUME,
+        nature: Nature::Data,
+        effects: &[("tags", InPlace), (LOST, InPlace), ("size", InPlace)],
+    },
+    thing(ELASTIC_IP),
+    Kind { name: NODE, nature: Nature::Plain, effects: NODE_EFFECTS },
+    link(VOLUME_ATTACHMENT, NODE),
+    link(IP_ASSOCIATION, NODE),
+];
+
+/// The kinds that have tags, each with the name of the filter on its IDs.
+pub const TAGGED: [(&str, &str); 8] = [
+    (VPC, "vpc-id"),
+    (GATEWAY, "internet-gateway-id"),
+    (ROUTE_TABLE, "route-table-id"),
+    (SUBNET, "subnet-id"),
+    (GROUP, "group-id"),
+    (KEY_PAIR, "key-pair-id"),
+    (VOLUME, "volume-id"),
+    (ELASTIC_IP, "allocation-id"),
+];
+
+pub fn field<'a>(shape: &'a Shape, key: &str) -> Result<&'a str> {
+    shape.get(key).map(String::as_str).with_context(|| format!("its {key} is not known"))
+}
+
+impl Ec2 {
+    pub(crate) async fn list_kind(&self, kind: &str, filter: Filter) -> Result<Vec<Listed>> {
+        match kind {
+            VPC => self.list_vpcs(filter).await,
+            GATEWAY => self.list_gateways(filter).await,
+            ROUTE_TABLE => self.list_route_tables(filter).await,
+            SUBNET => self.list_subnets(filter).await,
+            GROUP => self.list_groups(filter).await,
+            KEY_PAIR => self.list_key_pairs(filter).await,
+            VOLUME => self.list_volumes(filter).await,
+            ELASTIC_IP => self.list_addresses(filter).await,
+            _ => bail!("a {kind} cannot be listed"),
+        }
+    }
+
+    /// Gives its ID.
+    pub(crate) async fn create_kind(&self, address: &Address, shape: &Shape) -> Result<String> {
+        let id = match &*address.kind {
+            VPC => self.create_vpc(address, shape).await?,
+            GATEWAY => self.create_gateway(address, shape).await?,
+            ROUTE_TABLE => self.create_route_table(address, shape).await?,
+            SUBNET => self.create_subnet(address, shape).await?,
+            GROUP => self.create_group(address, shape).await?,
+            KEY_PAIR => self.import_key_pair(address, shape).await?,
+            VOLUME => self.create_volume(address, shape).await?,
+            ELASTIC_IP => self.allocate_address(address, shape).await?,
+            link => return self.create_link(link, shape).await.map(|()| address.name.clone()),
+        };
+        id.context("EC2's answer has no ID in it")
+    }
+
+    async fn create_link(&self, kind: &str, shape: &Shape) -> Result<()> {
+        match kind {
+            GATEWAY_ATTACHMENT => self.attach_gateway(shape).await,
+            ROUTE => self.create_route(shape).await,
+            ROUTE_ASSOCIATION => self.associate_route_table(shape).await,
+            RULE => self.authorize(shape).await,
+            VOLUME_ATTACHMENT => self.attach_volume(shape).await,
+            IP_ASSOCIATION => self.associate_address(shape).await,
+            _ => bail!("a {kind} cannot be made"),
+        }
+    }
+
+    pub(crate) async fn delete_kind(
+        &self,
+        Resource { address, id, shape }: &Resource,
+    ) -> Result<bool> {
+        match &*address.kind {
+            VPC => self.delete_vpc(id).await,
+            GATEWAY => self.delete_gateway(id).await,
+            GATEWAY_ATTACHMENT => self.detach_gateway(shape).await,
+            ROUTE_TABLE => self.delete_route_table(id).await,
+            ROUTE => self.delete_route(shape).await,
+            SUBNET => self.delete_subnet(id).await,
+            ROUTE_ASSOCIATION => self.disassociate_route_table(id).await,
+            GROUP => self.delete_group(id).await,
+            RULE => self.revoke(id, shape).await,
+            KEY_PAIR => self.delete_key_pair(id).await,
+            VOLUME => self.delete_volume(id).await,
+            ELASTIC_IP => self.release_address(id).await,
+            VOLUME_ATTACHMENT => self.detach_volume(shape).await,
+            IP_ASSOCIATION => self.disassociate_address(id).await,
+            kind => bail!("a {kind} cannot be deleted"),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! What can be found wrong before money is spent or anything is removed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Context, Result, bail, ensure};
+use aws_sdk_ec2::types::{EbsNvmeSupport, InstanceTypeInfo};
+use saltern_plan::{Action, Plan, Pool, Wanted};
+
+use crate::kinds::{VPC, field};
+use crate::settings::Settings;
+use crate::site::Target;
+use crate::volumes::gibibytes;
+use crate::{Ec2, tags};
+
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        // With 100.64.0.0/10, which carriers and overlay networks use.
+        IpAddr::V4(it) => it.is_private() || it.is_link_local() || it.to_bits() >> 22 == 0x191,
+        IpAddr::V6(it) => it.is_unique_local() || it.is_unicast_link_local(),
+    }
+}
+
+impl Ec2 {
+    pub(crate) async fn preflight(&self, plan: &Plan) -> Result<Vec<String>> {
+        let (mut doomed, mut launching, mut retyped, mut with_volumes) =
+            (BTreeMap::new(), BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
+        let mut notes = BTreeSet::new();
+        for action in plan.actions() {
+            match action {
+                Action::Terminate(slot, Some(id)) => drop(doomed.insert(id.clone(), slot)),
+                Action::Launch(slot, wanted) => drop(launching.insert(&slot.pool, wanted)),
+                Action::Modify(instance, wanted) if wanted.shape.contains_key("instance_type") => {
+                    retyped.insert((&instance.slot.pool, field(&instance.shape, "architecture")?));
+                }
+                Action::Create(address, _)
+                    if address.kind == saltern_plan::VOLUME && with_volumes.is_empty() =>
+                {
+                    with_volumes.extend(
+                        self.setup
+                            .pools
+                            .iter()
+                            .filter(|(_, it)| !it.volumes.is_empty())
+                            .map(|(pool, _)| pool),
+                    );
+                }
+                Action::Update(_, wanted) if wanted.shape.contains_key("size") => {
+                    notes.insert(
+                        "a file system grows into its larger volume at the next boot".to_owned(),
+                    );
+                }
+                _ => {}
+            }
+        }
+        let protected = self.protected(doomed.keys().cloned().collect()).await?;
+        let names: BTreeSet<_> =
+            protected.iter().map(|id| format!("{} ({id})", doomed[id])).collect();
+        ensure!(
+            names.is_empty(),
+            "termination protection is on for {}, so nothing was done; to lift it, run `saltern up` with \
+             `ec2.termination_protection = false` and no other change",
+            Vec::from_iter(names).join(", ")
+        );
+        for (pool, architecture) in retyped {
+            self.check_types(pool, Some((architecture, "its instances are"))).await?;
+        }
+        for pool in with_volumes.into_iter().filter(|pool| !launching.contains_key(pool)) {
+            self.check_types(pool, None).await?;
+        }
+        if !launching.is_empty() {
+            notes.insert(self.check_master().await?);
+        }
+        for (pool, wanted) in launching {
+            self.check_launch(pool, wanted).await?;
+        }
+        Ok(notes.into_iter().collect())
+    }
+
+    async fn describe_type(&self, name: &str) -> Result<InstanceTypeInfo> {
+        let ask = || self.client.describe_instance_types().instance_types(name.into()).send();
+        let found = match self.calls.of("DescribeInstanceTypes").send(ask).await {
+            Err(failure) if failure.code.starts_with("InvalidInstanceType") => None,
+            found => found?.instance_types.unwrap_or_default().pop(),
+        };
+        found.with_context(|| format!("there is no instance type {name} in {}; mend `ec2.instance_type` or `ec2.fallback_types`", self.region))
+    }
+
+    /// `processor` is the one that the types must have, and what has it.
+    async fn check_types(&self, pool: &str, processor: Option<(&str, &str)>) -> Result<()> {
+        let Pool { settings, volumes, .. } = self.pool(pool)?;
+        for name in Vec::from_iter(settings.types()) {
+            let found = self.describe_type(name).await?;
+            let has = found.processor_info().map_or(&[][..], |it| it.supported_architectures());
+            if let Some((wanted, whose)) =
+                processor.filter(|(wanted, _)| !has.iter().any(|it| it.as_str() == *wanted))
+            {
+                let has: Vec<_> = has.iter().map(|it| it.as_str()).collect();
+                bail!(
+                    "pool {pool}: {name} is {}, and {whose} {wanted}; choose a type for {wanted}, or an image for this type",
+                    has.join(" or ")
+                );
+            }
+            let is_nitro = found.ebs_info().and_then(|it| it.nvme_support())
+                == Some(&EbsNvmeSupport::Required);
+            ensure!(
+                volumes.is_empty() || is_nitro,
+                "pool {pool}: volumes need an instance type with NVMe disks, which {name} is not"
+            );
+        }
+        Ok(())
+    }
+
+    async fn check_launch(&self, pool: &str, wanted: &Wanted) -> Result<()> {
+        let (settings, image) = (&self.pool(pool)?.settings, self.image_of(&wanted.shape).await?);
+        self.check_types(pool, Some((&image.architecture, &format!("its image {} is", image.id))))
+            .await?;
+        if let Some((size, least)) = settings.root_volume.map(gibibytes).zip(image.root_size) {
+            ensure!(
+                size >= least,
+                "pool {pool}: its image needs a `root_volume` of {least}GB or more"
+            );
+        }
+        if let Some(name) = &settings.key_name {
+            let found = self.list_key_pairs(tags::filter("key-name", [name])).await?;
+            ensure!(
+                !found.is_empty(),
+                "there is no key pair {name} in {}; mend `ec2.key_name`, or give `ec2.public_key`",
+                self.region
+            );
+        }
+        self.check_groups(settings).await
+    }
+
+    async fn check_groups(&self, Settings { security_groups: ids, .. }: &Settings) -> Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let (site, found) =
+            (self.site().await?, self.list_groups(tags::filter("group-id", ids)).await?);
+        for id in ids {
+            let vpc = found.iter().find(|it| it.id == id.as_str()).and_then(|it| it.shape.get(VPC));
+            ensure!(
+                vpc.is_some_and(|vpc| site.vpc == Target::Id(vpc.clone())),
+                "there is no security group {id} in the nodes' VPC; mend `ec2.security_groups`"
+            );
+        }
+        Ok(())
+    }
+
+    /// Gives the inbound rules that the master needs. A host name is taken on trust.
+    async fn check_master(&self) -> Result<String> {
+        let (site, address) = (self.site().await?, &self.setup.master_address);
+        let networks =
+            site.networks.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ");
+        let ip = address.parse::<SocketAddr>().ok().map(|it| it.ip());
+        let is_inside = !site.is_own()
+            && site
+                .networks
+                .iter()
+                .any(|it| matches!(ip, Some(IpAddr::V4(ip)) if it.contains(&ip)));
+        let is_private = ip.is_some_and(is_private);
+        if is_private && !is_inside && !self.setup.shared.routed_to_master {
+            let (place, remedy) = match site.is_own() {
+                true => ("a new network".to_owned(), "use the master's own VPC with `ec2.subnets`"),
+                false => (networks, "run the master in that VPC"),
+            };
+            bail!(
+                "nodes in {place} could not reach the master's private address {address}; {remedy}, set `master.address` to a \
+                 public one, or set `ec2.routed_to_master = true` if a peering or a VPN leads there"
+            );
+        }
+        let from = match ip {
+            None => "the nodes",
+            Some(_) if is_private || is_inside => &networks,
+            Some(_) => "the nodes' public addresses",
+        };
+        let port = address.rsplit(':').next().unwrap_or_default();
+        Ok(format!(
+            "the master at {address} needs inbound rules for UDP {port} and TCP {port} from {from}"
+        ))
+    }
+}

@@ -1,0 +1,157 @@
+//! Data volumes.
+
+use anyhow::Result;
+use aws_sdk_ec2::types::{Filter, ResourceType, VolumeAttachmentState, VolumeState, VolumeType};
+use saltern_common::values::Size;
+use saltern_plan::{Address, NODE, Shape, VOLUME};
+
+use crate::call::{Backoff, Call, NOT_FOUND, Refusal, Request};
+use crate::kinds::{TAGGED, VOLUME_ATTACHMENT, field};
+use crate::observe::{Link, Listed};
+use crate::{Ec2, tags};
+
+pub fn gibibytes(size: Size) -> i32 {
+    size.0.div_ceil(1 << 30).try_into().unwrap_or(i32::MAX)
+}
+
+/// A size as a shape has it.
+pub fn size_text(gibibytes: i32) -> String {
+    format!("{gibibytes}GB")
+}
+
+pub fn parse_size(text: &str) -> Result<i32> {
+    text.parse().map(gibibytes).map_err(anyhow::Error::msg)
+}
+
+/// Where udev puts a volume on a Nitro instance, whatever name it was attached under.
+pub fn device(address: &Address, id: &str) -> Option<(String, String)> {
+    (address.kind == VOLUME).then(|| device_of(id))
+}
+
+fn device_of(id: &str) -> (String, String) {
+    (
+        "device".to_owned(),
+        format!("/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_{}", id.replace('-', "")),
+    )
+}
+
+impl Ec2 {
+    pub(crate) async fn list_volumes(&self, filter: Filter) -> Result<Vec<Listed>> {
+        let request = self.client.describe_volumes().filters(filter).max_results(500);
+        let page = |token| request.clone().set_next_token(token).send();
+        let found =
+            self.calls.of("DescribeVolumes").pages(page, |it| (it.volumes, it.next_token)).await?;
+        let there = found
+            .iter()
+            .filter(|it| !matches!(it.state, Some(VolumeState::Deleting | VolumeState::Deleted)));
+        let listed = there.map(|it| {
+            let (id, size) = (it.volume_id(), it.size.map(size_text));
+            let mut listed = Listed::new(
+                id,
+                it.tags(),
+                [("size", size.as_deref()), ("zone", it.availability_zone())],
+            );
+            listed.shape.extend(id.map(device_of));
+            let held = it.attachments().iter().filter(|it| {
+                !matches!(
+                    it.state,
+                    Some(VolumeAttachmentState::Detaching | VolumeAttachmentState::Detached)
+                )
+            });
+            let link = |to: &aws_sdk_ec2::types::VolumeAttachment| {
+                Link::new(
+                    VOLUME_ATTACHMENT,
+                    id,
+                    [(VOLUME, id), (NODE, to.instance_id()), ("device", to.device())],
+                )
+            };
+            Listed { links: held.map(link).collect(), ..listed }
+        });
+        Ok(listed.collect())
+    }
+
+    pub(crate) async fn create_volume(
+        &self,
+        address: &Address,
+        shape: &Shape,
+    ) -> Result<Option<String>> {
+        let request = self
+            .client
+            .create_volume()
+            .availability_zone(field(shape, "zone")?)
+            .size(parse_size(field(shape, "size")?)?)
+            .volume_type(VolumeType::Gp3)
+            .encrypted(true)
+            .tag_specifications(self.tagged(ResourceType::Volume, address, shape));
+        Ok(self.calls.of("CreateVolume").making().send(|| request.clone().send()).await?.volume_id)
+    }
+
+    pub(crate) async fn grow_volume(&self, id: &str, size: &str) -> Result<()> {
+        let request = self.client.modify_volume().volume_id(id).size(parse_size(size)?);
+        Ok(self.calls.of("ModifyVolume").send(|| request.clone().send()).await.map(drop)?)
+    }
+
+    pub(crate) async fn delete_volume(&self, id: &str) -> Result<bool> {
+        let delete = || self.client.delete_volume().volume_id(id).send();
+        self.calls.of("DeleteVolume").waiting_out(&["VolumeInUse"]).remove(delete).await
+    }
+
+    pub(crate) async fn attach_volume(&self, shape: &Shape) -> Result<()> {
+        let request = self
+            .client
+            .attach_volume()
+            .volume_id(field(shape, VOLUME)?)
+            .instance_id(field(shape, NODE)?)
+            .device(field(shape, "device")?);
+        let call = self.calls.of("AttachVolume").waiting_out(&[
+            NOT_FOUND,
+            "IncorrectState",
+            "IncorrectInstanceState",
+        ]);
+        self.give_to_node(VOLUME, shape, call, "VolumeInUse", || request.clone().send()).await
+    }
+
+    /// The code `taken` means that it is with that node already, or that another has yet to let go of it.
+    pub(crate) async fn give_to_node<T, E: Refusal>(
+        &self,
+        kind: &str,
+        shape: &Shape,
+        call: Call<'_>,
+        taken: &str,
+        request: impl Request<T, E>,
+    ) -> Result<()> {
+        let (id, node) = (field(shape, kind)?, field(shape, NODE)?);
+        let id_filter = TAGGED.iter().find(|it| it.0 == kind).map_or("", |it| it.1);
+        let (mut backoff, mut _wait) = (Backoff::new(), None);
+        loop {
+            match call.send(&request).await.map(drop) {
+                Err(failure) if failure.is(&[taken]) => {}
+                sent => return Ok(sent?),
+            }
+            let listed = self.list_kind(kind, tags::filter(id_filter, [id])).await?;
+            let holder = listed
+                .iter()
+                .flat_map(|it| &it.links)
+                .find_map(|link| link.shape.get(NODE))
+                .cloned();
+            if holder.as_deref() == Some(node) {
+                return Ok(());
+            }
+            _wait = Some(self.calls.wait(format!(
+                "{id} is in use by {}",
+                holder.as_deref().unwrap_or("something else")
+            )));
+            backoff.pause().await;
+        }
+    }
+
+    pub(crate) async fn detach_volume(&self, shape: &Shape) -> Result<bool> {
+        let (volume, node) = (field(shape, VOLUME)?, field(shape, NODE)?);
+        let detach = || self.client.detach_volume().volume_id(volume).instance_id(node).send();
+        self.calls
+            .of("DetachVolume")
+            .settle(&[NOT_FOUND, "IncorrectState"], detach)
+            .await
+            .map(|()| true)
+    }
+}

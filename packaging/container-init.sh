@@ -1,0 +1,25 @@
+#!/bin/sh
+# Process 1 of a container node. It hands over to systemd if that can run, and else keeps the minion running.
+set -eu
+
+if [ ! -e /etc/saltern/minion.toml ]; then
+    mkdir -p /etc/saltern /usr/bin
+    cp /usr/local/lib/saltern-minion /usr/bin/saltern-minion
+    chmod 755 /usr/bin/saltern-minion
+    (umask 077 && printf '%s\n' "${MINION_SETTINGS:?}" >/etc/saltern/minion.toml.new)
+    mv /etc/saltern/minion.toml.new /etc/saltern/minion.toml
+fi
+unset MINION_SETTINGS
+
+if [ -x /lib/systemd/systemd ] && [ -w /sys/fs/cgroup ]; then
+    saltern-minion --print-unit >/etc/systemd/system/saltern-minion.service
+    systemctl enable --quiet saltern-minion
+    export container="${container:-docker}"
+    exec /lib/systemd/systemd
+fi
+
+trap 'kill -TERM -1; wait; exit 0' 37 TERM
+while :; do
+    saltern-minion &
+    wait "$!" || sleep 1
+done

@@ -1,0 +1,65 @@
+//! How an instance gets its minion.
+
+use std::io::{Read, Write};
+
+use saltern_ec2_standin::StandIn;
+
+use super::{Account, on_ec2};
+use crate::rig::{Project, node_image, static_minion};
+
+#[test]
+fn over_http_the_master_serves_its_minion_and_nothing_else() {
+    let account = Account::with(&[]);
+    let project = &account.project;
+    account.up().ok();
+    let get = |path: String| {
+        let mut stream =
+            std::net::TcpStream::connect(project.master()["address"].as_str().unwrap()).unwrap();
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        let mut start = [0; 12];
+        stream.read_exact(&mut start).unwrap();
+        start.ends_with(b"200")
+    };
+    let hash = |file| saltern_common::Hash::of(std::fs::read(project.path(file)).unwrap());
+    assert!(get(format!("/minion/{}", hash("minion"))));
+    assert!(
+        ![
+            format!("/minion/{}", hash("cluster.toml")),
+            "/minion/..%2Fca%2Fkey.pem".to_owned(),
+            "/".to_owned()
+        ]
+        .map(get)
+        .contains(&true)
+    );
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn a_failed_boot_fails_up_with_the_consoles_last_lines_and_the_node_is_still_tracked() {
+    let stand_in = StandIn::start(0, Some(node_image())).unwrap();
+    let project = on_ec2(Project::init("hello"), &stand_in, &static_minion());
+    project
+        .saltern(&[
+            "set",
+            "nodes=1",
+            "master.minion_url=file:///bin/true",
+            "master.boot_timeout=0",
+            "ec2.cloud_init=#cloud-config\r\nwrite_files: [{ path: /own, content: mine }]",
+        ])
+        .ok();
+    project.saltern(&["up", "--yes"]).exits(1);
+    let instance = |script: &str| {
+        stand_in.cloud().instances[0].container.as_ref().unwrap().shell(script).unwrap()
+    };
+    assert_eq!(
+        instance(
+            "cloud-init status --wait >/dev/null || true; ls -A /usr/bin | grep saltern || true; cat /own"
+        ),
+        "mine"
+    );
+    project.saltern(&["up", "--yes"]).exits(1).says("is not the minion that the master named");
+    assert_eq!(
+        project.json(&["status"])["nodes"]["node-01"]["instance"],
+        stand_in.cloud().instances[0].id
+    );
+}
