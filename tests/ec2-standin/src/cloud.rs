@@ -214,6 +214,7 @@ impl Cloud {
             "RevokeSecurityGroupIngress" => self.delete(Kind::Rule, query).map(done),
 
             "ImportKeyPair" => self.import_key_pair(query),
+            "DeleteKeyPair" => self.delete_key_pair(query).map(done),
             "CreateVolume" => self.create_volume(query),
             "ModifyVolume" => self.modify_volume(query).map(done),
             "AttachVolume" => self.attach_volume(query).map(done),

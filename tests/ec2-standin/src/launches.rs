@@ -32,6 +32,14 @@ impl Cloud {
         Ok(self.create(Kind::KeyPair, [("keyName", name)], query.tags_for("key-pair")?))
     }
 
+    /// One that does not exist is no error.
+    pub(crate) fn delete_key_pair(&mut self, query: &Query) -> Result<(), Fault> {
+        let id =
+            self.with(Kind::KeyPair, "keyName", query.required("KeyName")?).map(|it| it.id.clone());
+        id.iter().for_each(|id| self.remove(id));
+        Ok(())
+    }
+
     pub(crate) fn run_instances(&mut self, query: &Query) -> Answer {
         let interface = query.structures("NetworkInterface").pop();
         let is_mixed = interface.is_some()

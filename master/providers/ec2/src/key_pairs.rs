@@ -55,10 +55,10 @@ impl Ec2 {
             .key_pair_id)
     }
 
-    pub(crate) async fn delete_key_pair(&self, id: &str) -> Result<bool> {
+    pub(crate) async fn delete_key_pair(&self, name: &str) -> Result<bool> {
         self.calls
             .of("DeleteKeyPair")
-            .remove(|| self.client.delete_key_pair().key_pair_id(id).send())
+            .remove(|| self.client.delete_key_pair().key_name(name).send())
             .await
     }
 }

@@ -141,7 +141,7 @@ impl Ec2 {
             ROUTE_ASSOCIATION => self.disassociate_route_table(id).await,
             GROUP => self.delete_group(id).await,
             RULE => self.revoke(id, shape).await,
-            KEY_PAIR => self.delete_key_pair(id).await,
+            KEY_PAIR => self.delete_key_pair(&address.name).await,
             VOLUME => self.delete_volume(id).await,
             ELASTIC_IP => self.release_address(id).await,
             VOLUME_ATTACHMENT => self.detach_volume(shape).await,
