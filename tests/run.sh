@@ -11,7 +11,8 @@ fail() {
 [ "$(id -u)" = 0 ] || fail "the tests boot containers, which needs root; plain \`cargo test\` does not"
 command -v micromamba >/dev/null || fail "the tests take Presto from conda-forge, which needs micromamba"
 
-packages=(podman runc netavark iproute2 iptables mmdebstrap mount openjdk-17-jdk-headless python3-venv)
+packages=(podman runc netavark iproute2 iptables mmdebstrap mount openjdk-17-jdk-headless python3-venv
+    curl libzookeeper-java libslf4j-java python3-kazoo)
 if [ "$(dpkg-query -W -f '${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u)" != installed ]; then
     apt-get update
     DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "${packages[@]}"

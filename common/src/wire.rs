@@ -60,6 +60,8 @@ pub enum Request {
     Stage(Catalog),
     /// Answered by [`Progress::Data`], then [`Reply::Read`].
     Read(AbsPath),
+    /// Answered as a command is.
+    Log(Log),
     /// Starts the job unless it has been started before, and either way gives its result.
     Job {
         id: JobId,
@@ -72,6 +74,14 @@ pub enum Request {
     },
     /// The master has stored the results of these jobs.
     Forget(Vec<JobId>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Log {
+    pub service: Name,
+    pub lines: u32,
+    pub follow: bool,
 }
 
 /// What has an effect, and so happens at most once.

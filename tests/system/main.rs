@@ -4,11 +4,13 @@
 mod archives;
 mod command_line;
 mod customs;
+mod dcos;
 mod drift;
 #[cfg(feature = "ec2")]
 mod ec2;
 mod faults;
 mod files;
+mod healing;
 mod jobs;
 mod keys;
 mod plans;
@@ -18,6 +20,8 @@ mod providers;
 mod reactions;
 mod resources;
 mod rig;
+mod rollouts;
 mod sandbox;
 mod secrets;
 mod web;
+mod zookeeper;

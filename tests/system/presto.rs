@@ -12,7 +12,8 @@ fn sql(project: &Project, statement: &str) -> String {
 fn with_packed_presto() -> Project {
     let project = Project::init("presto");
     let settings = run(&mut Command::new(in_repository("scripts/presto-archives.sh"))).ok().stdout;
-    let quick = ["set", "presto.jvm_options=[\"-XX:TieredStopAtLevel=1\"]"];
+    let quick =
+        ["set", "presto.jvm_options=[\"-XX:TieredStopAtLevel=1\"]", "presto.drain_grace=7s"];
     project.saltern(&quick.into_iter().chain(settings.lines()).collect::<Vec<_>>()).ok();
     project
 }
@@ -35,6 +36,98 @@ fn the_quickstart_runs_a_query_on_sandbox_nodes() {
         .says("3 to destroy");
     project.saltern(&["down", "--yes"]).ok();
     assert_eq!(processes_of(&project.path(".saltern")), [].into());
+}
+
+/// Sends queries, one after another, for as long as `work` takes. Any that fails fails the test.
+fn under_load(project: &Project, work: impl FnOnce() + Send) {
+    let url = project.saltern(&["output", "url"]).ok().stdout;
+    std::thread::scope(|scope| {
+        let work = scope.spawn(work);
+        while !work.is_finished() {
+            let query = [url.trim(), "SELECT count(*) FROM tpch.tiny.lineitem"];
+            assert_eq!(
+                run(Command::new(in_repository("scripts/presto-sql")).args(query)).ok().stdout,
+                "60175\n"
+            );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs micromamba"]
+fn a_cluster_is_rolled_resized_mended_healed_and_switched() {
+    let project = with_packed_presto();
+    let active = || {
+        sql(&project, "SELECT node_id FROM system.runtime.nodes WHERE state = 'active' ORDER BY 1")
+    };
+    let up = || project.saltern(&["up", "--yes", "--allow-destroy"]);
+    let has = |node: &str, line: &str| {
+        project.read(project.on(node, "/etc/presto/config.properties")).contains(line)
+    };
+    project.set(&["healing.grace=10s"]);
+    up().ok();
+    under_load(&project, || {
+        project.set(&["pool.worker.vars.presto.properties.\"task.concurrency\"=4"]);
+        up().ok().says("worker-02: draining");
+        project.set(&["workers=1"]);
+        up().ok().says("worker-02: draining");
+        project.set(&["workers=2"]);
+        up().ok();
+    });
+    assert!(has("worker-01", "task.concurrency=4") && !has("coordinator-01", "task.concurrency"));
+
+    let good = project.read("cluster.toml");
+    project.set(&["pool.worker.vars.presto.properties.nonsense=1"]);
+    project
+        .saltern(&["apply", "--no-drain"])
+        .exits(1)
+        .says("'nonsense' was not used")
+        .says("halted at worker-01");
+    assert!(!has("worker-02", "nonsense"));
+    project.saltern(&["rollback"]).ok();
+    project.write("cluster.toml", good);
+    assert_eq!(active(), "coordinator-01\nworker-01\nworker-02\n");
+
+    project.pull_plug("worker-02");
+    crate::rig::wait_until("the worker is healed", || {
+        project.read(".saltern/master.log").contains("worker-02 healed")
+    });
+    assert_eq!(active(), "coordinator-01\nworker-01\nworker-02\n");
+
+    // There is one release to be had, so the next version is that with a file added, and with a plugin.
+    let old = project.json(&["vars", "worker-01"])["vars"]["presto.archive"]["value"]
+        .as_str()
+        .unwrap()
+        .replace("file://", "");
+    let repack = format!(
+        "tar xzf {old} && touch presto/next && mv presto/plugin/memory . && tar cf next.tar presto && tar cf memory.tar memory"
+    );
+    run(Command::new("sh").args(["-c", &repack]).current_dir(project.path(""))).ok();
+    let source = |name: &str| {
+        (
+            format!("file://{}", project.path(name).display()),
+            saltern_common::Hash::of(std::fs::read(project.path(name)).unwrap()),
+        )
+    };
+    let ((archive, sum), (plugin, plugin_sum)) = (source("next.tar"), source("memory.tar"));
+    project.set(&[
+        "presto.version=0.283",
+        &format!("presto.archive={archive}"),
+        &format!("presto.sha256={sum}"),
+    ]);
+    project.set(&[
+        &format!("presto.plugins.memory={{ source = \"{plugin}\", sha256 = \"{plugin_sum}\" }}"),
+        "presto.catalogs.scratch={ \"connector.name\" = \"memory\" }",
+    ]);
+    let switched = up().ok().stderr;
+    let last_staged = switched.rfind("waiting for its turn").unwrap();
+    assert!(
+        switched.matches("waiting for its turn").count() == 3
+            && last_staged < switched.find(": configuring").unwrap(),
+        "{switched}"
+    );
+    assert!(project.on("worker-02", "/opt/presto/next").exists());
+    assert_eq!(sql(&project, "SHOW SCHEMAS FROM scratch"), "default\ninformation_schema\n");
 }
 
 #[test]

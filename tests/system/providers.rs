@@ -1,8 +1,9 @@
 //! One suite, which every provider must pass with real minions.
 
 use std::process::Command;
+use std::time::Duration;
 
-use saltern_ec2_standin::podman::{SETTINGS, podman};
+use saltern_ec2_standin::podman::{SETTINGS, podman, steady_bridge};
 
 use crate::rig::{Project, Running, free_port, node_image, static_minion, wait_until};
 
@@ -117,6 +118,8 @@ pub struct OnDocker {
     pub project: Project,
     _server: Running,
     _socket: Project,
+    /// The bridge is looked after until this is dropped.
+    _bridge: std::sync::mpsc::Sender<()>,
 }
 
 pub fn on_docker(project: Project) -> OnDocker {
@@ -138,7 +141,17 @@ pub fn on_docker(project: Project) -> OnDocker {
         &format!("master.listen=0.0.0.0:{}", free_port()),
         &format!("master.minion={}", static_minion().display()),
     ]);
-    OnDocker { project, _server: server, _socket: home }
+    let gateway = std::net::Ipv4Addr::new(10, fastrand::u8(192..200), fastrand::u8(..), 1);
+    project.set(&[&format!("docker.subnet={gateway}/24")]);
+    let (bridge, dropped) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        while dropped.recv_timeout(Duration::from_millis(200))
+            == Err(std::sync::mpsc::RecvTimeoutError::Timeout)
+        {
+            steady_bridge(gateway).unwrap();
+        }
+    });
+    OnDocker { project, _server: server, _socket: home, _bridge: bridge }
 }
 
 #[test]

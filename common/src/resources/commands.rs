@@ -32,6 +32,9 @@ pub struct Cmd {
     /// Environment variables.
     #[serde(default, skip_serializing_if = "is_default")]
     pub env: Env,
+    /// It disturbs what the node serves, so a rollout takes it in turns.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disrupts: bool,
     /// How long it may take.
     #[serde(default = "ten_minutes")]
     pub timeout: Period,
@@ -47,7 +50,7 @@ pub struct Check {
     /// The HTTP status to expect. The default is any from 200 to 299.
     #[serde(default, skip_serializing_if = "is_default")]
     pub status: Option<u16>,
-    /// Text that the body, or the command's output, must hold.
+    /// Text that the body, the answer or the command's output must hold.
     #[serde(default, skip_serializing_if = "is_default")]
     pub contains: Option<String>,
     /// Values that the body, or the command's output, must have, by dotted path.
@@ -56,6 +59,9 @@ pub struct Check {
     /// A `HOST:PORT` that must accept a connection.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tcp: Option<Line>,
+    /// Text to send there. What comes back until the connection is closed is the answer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub send: Option<String>,
     /// A command that must succeed. It also runs in a dry run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub command: Option<Command>,

@@ -27,6 +27,7 @@ impl Project {
         }
         problems.merge(self.resources().err().unwrap_or_default());
         problems.merge(self.ports().err().unwrap_or_default());
+        problems.merge(self.check_rules(&fleet, &Default::default()));
         problems.merge(self.outputs(&fleet).err().unwrap_or_default());
         if let Ok(states) = self.states(&self.assigned_roles()) {
             // A state that no node has may still be what a variable is for.

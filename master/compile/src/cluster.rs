@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 
 use ipnet::IpNet;
 use saltern_common::names::word;
-use saltern_common::values::{AbsPath, Period, Size};
+use saltern_common::values::{AbsPath, Command, Period, Size};
 use saltern_common::{NodeId, checked_text};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::custom::Custom;
 use crate::declarations::{self, Declaration};
@@ -64,6 +64,11 @@ pub struct Cluster {
     pub drift: Option<Drift>,
     #[serde(default)]
     pub timeouts: Timeouts,
+    #[serde(default)]
+    pub healing: Healing,
+    /// Commands for the master to run when something needs an operator.
+    #[serde(default)]
+    pub on: Vec<Hook>,
     /// What variables must be, by their dotted names.
     #[serde(default)]
     pub variable: BTreeMap<String, Declaration>,
@@ -133,6 +138,9 @@ pub struct Pool {
     /// Pools that are configured before this one.
     #[serde(default)]
     pub after: Vec<ShortName>,
+    /// The master replaces its nodes when they are gone or stay silent.
+    #[serde(default)]
+    pub heal: bool,
     /// Disks for each node that outlive its instance, by name.
     #[serde(default)]
     pub volumes: BTreeMap<ShortName, Volume>,
@@ -183,6 +191,49 @@ impl Default for Timeouts {
             [5, 10, 15, 15, 5].map(|minutes| Period::seconds(60 * minutes));
         Self { read, create, change, destroy, listing }
     }
+}
+
+/// For the pools that have `heal`.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Healing {
+    /// How long a node may be silent or stopped.
+    pub grace: Period,
+    /// The least time between two replacements of silent nodes.
+    pub pause: Period,
+    /// The least time before one node is healed again. It doubles each time, up to an hour.
+    pub backoff: Period,
+}
+
+impl Default for Healing {
+    fn default() -> Self {
+        Self {
+            grace: Period::seconds(300),
+            pause: Period::seconds(600),
+            backoff: Period::seconds(60),
+        }
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Hook {
+    pub events: Vec<Alert>,
+    /// Gets `SALTERN_EVENT`, `SALTERN_NODE` and `SALTERN_DETAIL`.
+    pub run: Command,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Alert {
+    /// A rollout has halted.
+    Halted,
+    /// So many nodes are silent that none of them is replaced.
+    Suspended,
+    /// The provider cannot be read, as when credentials have expired.
+    Provider,
+    Healed,
+    Unhealed,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

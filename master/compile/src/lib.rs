@@ -13,6 +13,7 @@ mod fleet;
 mod graph;
 mod library;
 mod project;
+pub mod rules;
 pub mod schema;
 mod scope;
 pub mod secrets;

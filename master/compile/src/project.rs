@@ -284,7 +284,7 @@ impl Project {
         owners.filter_map(|owner| owner.get("vars")).collect()
     }
 
-    fn vars<'a>(&'a self, states: &'a [Arc<State>], member: Option<&Member>) -> Var<'a> {
+    pub(crate) fn vars<'a>(&'a self, states: &'a [Arc<State>], member: Option<&Member>) -> Var<'a> {
         let mut vars = defaults(states);
         let applies = |layer: Layer| match (layer, member) {
             (Layer::Pool(pool), Some(member)) => member.pool.as_deref() == Some(pool),
@@ -304,7 +304,7 @@ impl Project {
         ])
     }
 
-    fn scope<'a>(
+    pub(crate) fn scope<'a>(
         &'a self,
         vars: &'a Var<'a>,
         fleet: &'a Fleet,

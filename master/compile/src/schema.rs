@@ -38,6 +38,7 @@ pub fn state() -> Json {
         "include": names,
         "ports": names,
         "required": names,
+        "rollout": of::<crate::rules::Rules>(),
         "vars": {"type": "object"},
         "params": {"type": "object"},
         "when": {"type": "boolean"},

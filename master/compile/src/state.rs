@@ -5,7 +5,8 @@ use crate::document::{Entry, Node};
 use crate::library::Library;
 use crate::types::{self, Type};
 
-const FILE_KEYS: [&str; 7] = ["include", "ports", "vars", "when", "refuse", "params", "required"];
+const FILE_KEYS: [&str; 8] =
+    ["include", "ports", "rollout", "vars", "when", "refuse", "params", "required"];
 
 pub struct State {
     pub path: String,
@@ -13,6 +14,7 @@ pub struct State {
     pub includes: Vec<String>,
     /// What its nodes serve on, for the provider's firewall.
     pub ports: Option<Node>,
+    pub rollout: Option<Node>,
     pub vars: Option<Node>,
     pub when: Option<Node>,
     pub refusals: Vec<Node>,
@@ -45,7 +47,7 @@ pub enum Implementation {
 impl State {
     pub fn parse(path: &str, mut file: Node, library: &Library) -> Result<Self, Diagnostics> {
         let mut problems = Diagnostics::default();
-        let [include, ports, vars, when, refuse, params, required] =
+        let [include, ports, rollout, vars, when, refuse, params, required] =
             FILE_KEYS.map(|key| file.take(key));
         let mut names = |list: Option<Node>,
                          resolve: &dyn Fn(&str) -> Result<String, String>|
@@ -59,7 +61,9 @@ impl State {
         };
         let includes = names(include, &|role| library.state_path(role));
         let required = names(required, &|key| Ok(key.to_owned()));
-        for table in [&vars, &params].into_iter().flatten().filter(|node| !node.is_table()) {
+        for table in
+            [&rollout, &vars, &params].into_iter().flatten().filter(|node| !node.is_table())
+        {
             problems.push(Diagnostic::at(&table.span, "expected a table"));
         }
         let refusals = refuse.iter().flat_map(Node::items).cloned().collect::<Vec<_>>();
@@ -107,6 +111,7 @@ impl State {
             path: path.to_owned(),
             includes,
             ports,
+            rollout,
             vars,
             when,
             refusals,

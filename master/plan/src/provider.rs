@@ -30,9 +30,19 @@ pub struct Pool<Settings> {
     pub volumes: Vec<Volume>,
     /// Those that its roles serve on.
     pub ports: Vec<Port>,
-    /// The addresses that its nodes keep when they are replaced.
-    pub homes: BTreeMap<Slot, IpAddr>,
+    /// If its nodes keep their addresses when they are replaced: those that are on record.
+    pub homes: Option<BTreeMap<Slot, IpAddr>>,
     pub settings: Settings,
+}
+
+impl<Settings> Pool<Settings> {
+    /// The address that a node must have, if any.
+    pub fn home(&self, slot: &Slot, found: &Observed) -> Option<IpAddr> {
+        let live = || {
+            found.instances.iter().find(|it| it.slot == *slot && it.is_live())?.addresses.first()
+        };
+        self.homes.as_ref().and_then(|homes| homes.get(slot).or_else(live)).copied()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -13,7 +13,7 @@ use super::arguments::Apply;
 use super::client::Client;
 use super::show::{self, Printer, Progress};
 use super::workspace::Workspace;
-use crate::control::{Applied, JobReport, Request, Usage};
+use crate::control::{Applied, JobReport, Push, Request, Usage};
 
 /// An editor's save is several events in a row.
 const QUIET: Duration = Duration::from_millis(150);
@@ -35,12 +35,14 @@ async fn once(workspace: &Workspace, arguments: &Apply, printer: Printer) -> Res
     }
     let client = Client::of_running(workspace);
     let revision = client.upload(&snapshot).await?;
-    let request = Request::Apply {
+    let request = Request::Apply(Push {
+        no_drain: arguments.no_drain,
+        is_rollback: false,
         revision,
         target: arguments.target.clone(),
         state: arguments.state.clone(),
         dry_run: arguments.dry_run,
-    };
+    });
     let mut progress = Progress::new(true);
     let report = client.follow(request, |event| progress.show(event)).await?;
     progress.finish();

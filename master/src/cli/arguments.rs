@@ -6,10 +6,11 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use saltern_common::values::{AbsPath, EnvName, Period};
 use saltern_common::{Name, NodeId};
 use saltern_compile::cluster::ShortName;
+use saltern_compile::rules::Share;
 use saltern_compile::target::Target;
 
 use super::edit::Assignment;
-use crate::control::{BatchSize, NodeVerb};
+use crate::control::NodeVerb;
 
 const TARGETS: &str = "\
 A target is a glob on IDs, a comma list, or PATH=GLOB (pool=worker, role=presto.*,
@@ -85,6 +86,9 @@ pub enum Command {
         /// Look at the nodes now, and change nothing
         #[arg(long)]
         refresh: bool,
+        /// Keep the table up to date, until Ctrl-C
+        #[arg(long, conflicts_with = "refresh")]
+        watch: bool,
     },
     /// Print the project's outputs, or one of them
     #[command(after_help = "Example:\n  curl \"$(saltern output url)/v1/info\"")]
@@ -92,6 +96,26 @@ pub enum Command {
     /// Push states to nodes
     #[command(after_help = format!("{TARGETS}\n\nExamples:\n  saltern apply pool=worker --dry-run\n  saltern apply --local motd.toml --var greeting=hello"))]
     Apply(Apply),
+    /// List what has been applied, newest first
+    #[command(after_help = "Example:\n  saltern history")]
+    History,
+    /// Roll the nodes' configuration back to an earlier revision
+    #[command(after_help = "Examples:\n  saltern rollback --dry-run\n  saltern rollback 3f9a61c2")]
+    Rollback(Rollback),
+    /// Keep healing, drift repair and `up` off nodes for a while
+    #[command(after_help = format!("{TARGETS}\n\nExample:\n  saltern hold worker-02 --for 2h"))]
+    Hold {
+        target: Target,
+        /// For how long
+        #[arg(long = "for", default_value = "2h", value_name = "TIME")]
+        time: Period,
+    },
+    /// End a hold
+    #[command(after_help = format!("{TARGETS}\n\nExample:\n  saltern release worker-02"))]
+    Release { target: Target },
+    /// Show the end of a service's log
+    #[command(after_help = format!("{TARGETS}\n\nExample:\n  saltern logs pool=worker presto -f"))]
+    Logs(Logs),
     /// See which nodes answer
     #[command(after_help = format!("{TARGETS}\n\nExample:\n  saltern ping 'worker-*'"))]
     Ping {
@@ -200,6 +224,8 @@ pub enum ProjectKind {
     Hello,
     /// A PrestoDB coordinator and two workers
     Presto,
+    /// DC/OS with three masters and four agents, on EC2
+    Dcos,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -255,6 +281,9 @@ pub struct Up {
     /// Only make the machines: do not wait for their minions, or configure them
     #[arg(long, conflicts_with = "file")]
     pub no_wait: bool,
+    /// Do not drain nodes before they are disturbed
+    #[arg(long)]
+    pub no_drain: bool,
 }
 
 #[derive(Args)]
@@ -275,9 +304,36 @@ pub struct Node {
     /// Do not ask
     #[arg(long, short)]
     pub yes: bool,
+    /// Do not drain it, or wait for its role's other nodes to be healthy
+    #[arg(long)]
+    pub no_drain: bool,
     /// With `remove`, also delete its volumes, with their data
     #[arg(long)]
     pub delete_data: bool,
+}
+
+#[derive(Args)]
+pub struct Rollback {
+    /// The start of one in `saltern history` [default: the last other one that went well]
+    pub revision: Option<String>,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Do not drain nodes before they are disturbed
+    #[arg(long)]
+    pub no_drain: bool,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    pub target: Target,
+    pub service: Name,
+    /// Go on printing what comes, until Ctrl-C
+    #[arg(long, short, conflicts_with = "json")]
+    pub follow: bool,
+    /// How many of the last lines to print
+    #[arg(long, short = 'n', default_value_t = 50, value_name = "N")]
+    pub lines: u32,
 }
 
 #[derive(Args)]
@@ -290,6 +346,9 @@ pub struct Apply {
     /// Show what would change, and change nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// Do not drain nodes before they are disturbed
+    #[arg(long, conflicts_with = "local")]
+    pub no_drain: bool,
     /// With --dry-run, exit with 3 if anything would change
     #[arg(long, requires = "dry_run")]
     pub exit_code: bool,
@@ -400,7 +459,7 @@ pub struct Run {
 pub struct Pace {
     /// Have at most this many nodes at work at once
     #[arg(long, value_name = "N|P%")]
-    pub batch: Option<BatchSize>,
+    pub batch: Option<Share>,
     /// Start no more nodes once this many have failed
     #[arg(long, value_name = "N", requires = "batch")]
     pub max_failures: Option<usize>,

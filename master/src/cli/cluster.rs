@@ -77,11 +77,13 @@ pub async fn up(workspace: &Workspace, arguments: Up, printer: Printer) -> Resul
     let (client, intent, listen) = prepare(workspace, Goal::Up).await?;
     client.close().await;
     let delete_data = saved.as_ref().map_or(arguments.delete_data, |it| it.intent.delete_data);
-    let intent = Intent { delete_data, no_wait: arguments.no_wait, ..intent };
+    let intent =
+        Intent { delete_data, no_wait: arguments.no_wait, no_drain: arguments.no_drain, ..intent };
     let mut is_idle = master::ensure_running(workspace, listen).await?;
     let client = Client::of_running(workspace);
     loop {
         let approved = async {
+            let () = client.ask(Request::AwaitTurn).await?;
             let plan: PlanReport = client.ask(Request::Plan(intent.clone())).await?;
             printer.aside(&show::plan(&plan));
             match saved.take() {
@@ -170,11 +172,13 @@ pub async fn take_over(workspace: &Workspace, yes: bool, printer: Printer) -> Re
 
 pub async fn node(
     workspace: &Workspace,
-    Node { verb, name, yes, delete_data }: Node,
+    Node { verb, name, yes, no_drain, delete_data }: Node,
     printer: Printer,
 ) -> Result<Exit> {
     let client = Client::of_running(workspace);
-    let intent = Intent { goal: Goal::Node(verb, name.clone()), delete_data, ..Intent::default() };
+    let intent =
+        Intent { goal: Goal::Node(verb, name.clone()), delete_data, no_drain, ..Intent::default() };
+    let () = client.ask(Request::AwaitTurn).await?;
     let plan: PlanReport = client.ask(Request::Plan(intent)).await?;
     let edited =
         (verb == NodeVerb::Remove).then(|| set::without_node(workspace, &name)).transpose()?;
@@ -213,6 +217,7 @@ pub async fn down(
         Err(problems) if !client.ask::<bool>(Request::IsDeployed).await? => bail!(problems),
         Err(_) => None,
     };
+    let () = client.ask(Request::AwaitTurn).await?;
     let plan: PlanReport = client
         .ask(Request::Plan(Intent { goal: Goal::Down, revision, delete_data, ..Intent::default() }))
         .await?;

@@ -14,6 +14,7 @@ use crate::control::Usage;
 
 static HELLO: Dir = include_dir!("$CARGO_MANIFEST_DIR/../examples/hello");
 static PRESTO: Dir = include_dir!("$CARGO_MANIFEST_DIR/../examples/presto");
+static DCOS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../examples/dcos");
 
 fn files<'a>(folder: &Dir<'a>) -> Vec<&'a File<'a>> {
     let below = |entry: &'a DirEntry<'a>| match entry {
@@ -28,6 +29,7 @@ pub fn init(folder: &Path, kind: ProjectKind, printer: Printer) -> Result<Exit> 
     let files = files(match kind {
         ProjectKind::Hello => &HELLO,
         ProjectKind::Presto => &PRESTO,
+        ProjectKind::Dcos => &DCOS,
     });
     for path in files.iter().map(|file| folder.join(file.path())) {
         ensure!(

@@ -58,6 +58,30 @@ pub async fn status(
     Ok(Exit::Success)
 }
 
+/// Off a terminal, it prints the table again whenever a node has changed.
+pub async fn watch(workspace: &Workspace, target: Target, printer: Printer) -> Result<Exit> {
+    let (terminal, mut last) = (console::Term::stdout(), None);
+    let watch = async {
+        loop {
+            let client = Client::of_any(workspace).await?;
+            let report: StatusReport =
+                client.ask(Request::Status { target: target.clone(), refresh: false }).await?;
+            client.close().await;
+            let nodes = json!(report.nodes);
+            if terminal.is_term() && !printer.json {
+                terminal.clear_screen()?;
+                last = None;
+            }
+            if last.replace(nodes.clone()) != Some(nodes) && !printer.update(&report, show::status)
+            {
+                return Ok(Exit::Success);
+            }
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
+    };
+    tokio::select! { biased; _ = tokio::signal::ctrl_c() => Ok(Exit::Success), ended = watch => ended }
+}
+
 pub async fn output(workspace: &Workspace, name: Option<String>, printer: Printer) -> Result<Exit> {
     let outputs: Outputs = Client::of_any(workspace).await?.ask(Request::Outputs).await?;
     let Some(name) = name else {

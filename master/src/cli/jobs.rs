@@ -95,7 +95,7 @@ pub async fn events(workspace: &Workspace, printer: Printer) -> Result<Exit> {
     let client = Client::of_running(workspace);
     let (closed, mut until_closed) = tokio::sync::mpsc::channel(1);
     let show = |event| match event {
-        Event::Happening(happening) if !show::happening(&happening, printer) => {
+        Event::Happening(happening) if !printer.update(&happening, show::happening) => {
             closed.try_send(()).unwrap_or_default()
         }
         other => show::note_only(&other),

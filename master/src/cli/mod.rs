@@ -7,6 +7,7 @@ mod client;
 mod cluster;
 mod copy;
 mod edit;
+mod incidents;
 mod init;
 mod inspect;
 mod jobs;
@@ -84,7 +85,19 @@ async fn run(
         Command::Node(arguments) => cluster::node(&workspace()?, arguments, printer).await,
         Command::Graph { format } => cluster::graph(&workspace()?, format, printer).await,
         Command::TakeOver { yes } => cluster::take_over(&workspace()?, yes, printer).await,
-        Command::Status { target, refresh } => {
+        Command::History => incidents::history(&workspace()?, printer).await,
+        Command::Rollback(arguments) => {
+            incidents::rollback(&workspace()?, arguments, printer).await
+        }
+        Command::Hold { target, time } => {
+            incidents::hold(&workspace()?, target, Some(time), printer).await
+        }
+        Command::Release { target } => incidents::hold(&workspace()?, target, None, printer).await,
+        Command::Logs(arguments) => incidents::logs(&workspace()?, arguments, printer).await,
+        Command::Status { target, watch: true, .. } => {
+            inspect::watch(&workspace()?, target, printer).await
+        }
+        Command::Status { target, refresh, .. } => {
             inspect::status(&workspace()?, target, refresh, printer).await
         }
         Command::Nodes { target } => inspect::nodes(&workspace()?, target, printer).await,

@@ -15,9 +15,9 @@ use super::workspace::Workspace;
 use crate::providers;
 
 /// What is not a variable, unless there is a variable of that name.
-const TOP_KEYS: [&str; 13] = [
-    "name", "provider", "vars", "variable", "master", "pool", "resource", "drift", "timeouts",
-    "outputs", "sandbox", "docker", "ec2",
+const TOP_KEYS: [&str; 14] = [
+    "name", "provider", "vars", "variable", "master", "pool", "resource", "drift", "healing",
+    "timeouts", "outputs", "sandbox", "docker", "ec2",
 ];
 
 pub fn set(workspace: &Workspace, settings: &[Assignment], printer: Printer) -> Result<Exit> {

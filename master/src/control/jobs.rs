@@ -1,12 +1,13 @@
 //! Jobs and their results.
 
 use std::collections::BTreeMap;
-use std::str::FromStr;
 
 use saltern_common::report::{Outcome, ResourceReport};
 use saltern_common::values::{Bytes, Mode, Period, is_default};
 use saltern_common::wire::Task;
 use saltern_common::{Hash, JobId, NodeId};
+use saltern_compile::rules::Share;
+use saltern_compile::target::Target;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -17,38 +18,36 @@ pub struct Order {
     pub command: String,
     pub task: Task,
     pub timeout: Period,
-    pub batch: Option<BatchSize>,
+    pub batch: Option<Share>,
     pub max_failures: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum BatchSize {
-    Nodes(usize),
-    Percent(usize),
-}
-
-impl FromStr for BatchSize {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match (text.trim().trim_end_matches('%').trim().parse(), text.trim().ends_with('%')) {
-            (Ok(percent @ 1..=100), true) => Ok(Self::Percent(percent)),
-            (Ok(nodes @ 1..), false) => Ok(Self::Nodes(nodes)),
-            _ => Err("expected a number of nodes, or a share from 1% to 100%"),
-        }
-    }
-}
-
 impl Order {
-    /// How many of this many nodes may be at work at once. A share is rounded down, but not to none.
+    /// How many of this many nodes may be at work at once.
     pub fn width(&self, nodes: usize) -> usize {
-        match self.batch {
-            None => usize::MAX,
-            Some(BatchSize::Nodes(width)) => width,
-            Some(BatchSize::Percent(percent)) => (nodes * percent / 100).max(1),
-        }
+        self.batch.map_or(usize::MAX, |share| share.of(nodes))
     }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Push {
+    pub revision: Hash,
+    pub target: Target,
+    pub state: Option<String>,
+    pub dry_run: bool,
+    pub no_drain: bool,
+    pub is_rollback: bool,
+}
+
+/// An entry of the history.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Applying {
+    pub revision: Hash,
+    /// In seconds since 1970.
+    pub time: u64,
+    pub operator: String,
+    pub command: String,
+    pub ok: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use saltern_common::content::Content;
 use saltern_common::report::ResourceReport;
 use saltern_common::values::{AbsPath, Bytes, Period, is_default};
-use saltern_common::wire::{Progress, Stream};
+use saltern_common::wire::{Log, Progress, Stream};
 use saltern_common::{Hash, JobId, NodeId};
 use saltern_compile::Diagnostics;
 use saltern_compile::target::Target;
@@ -49,6 +49,8 @@ pub enum Request {
         revision: Hash,
     },
     IsDeployed,
+    /// Answered when the master has finished what it is doing to machines by itself.
+    AwaitTurn,
     Plan(Intent),
     Graph(Intent),
     CarryOut {
@@ -102,11 +104,17 @@ pub enum Request {
     Facts {
         target: Target,
     },
-    Apply {
-        revision: Hash,
+    Apply(Push),
+    History,
+    EarlierRevision(Option<String>),
+    /// With no time, they are released.
+    Hold {
         target: Target,
-        state: Option<String>,
-        dry_run: bool,
+        time: Option<Period>,
+    },
+    Logs {
+        target: Target,
+        log: Log,
     },
     Variables {
         revision: Hash,
@@ -273,6 +281,7 @@ pub enum Stage {
     Booting,
     Pending,
     Enrolled,
+    Draining,
     Configuring,
     Healthy,
     Drifted,

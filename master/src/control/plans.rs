@@ -18,6 +18,7 @@ pub struct Intent {
     pub delete_data: bool,
     /// Make the machines, and do not wait for their minions.
     pub no_wait: bool,
+    pub no_drain: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,6 +29,11 @@ pub enum Goal {
     Down,
     TakeOver,
     Node(NodeVerb, NodeId),
+    /// Those among `replace` get new instances even if they have one.
+    Heal {
+        nodes: Vec<NodeId>,
+        replace: Vec<NodeId>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
@@ -43,10 +49,24 @@ pub enum NodeVerb {
     Remove,
 }
 
+impl Goal {
+    /// The nodes that it is about, unless that is the whole cluster.
+    pub fn nodes(&self) -> Option<&[NodeId]> {
+        match self {
+            Self::Node(_, node) => Some(std::slice::from_ref(node)),
+            Self::Heal { nodes, .. } => Some(nodes),
+            Self::Up | Self::Down | Self::TakeOver => None,
+        }
+    }
+}
+
 impl fmt::Display for Goal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Node(verb, node) => write!(f, "node {} {node}", word(verb)),
+            Self::Heal { nodes, .. } => {
+                write!(f, "heal {}", Vec::from_iter(nodes.iter().map(NodeId::as_str)).join(","))
+            }
             plain => f.write_str(&word(plain).replace('_', "-")),
         }
     }

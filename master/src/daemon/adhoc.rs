@@ -97,7 +97,7 @@ impl Master {
         self.links.get(node).ok_or_else(|| self.why_unreachable(node))
     }
 
-    async fn on_each<T, F>(
+    pub(super) async fn on_each<T, F>(
         self: &Arc<Self>,
         nodes: Vec<NodeId>,
         ask: impl Fn(Arc<Link>) -> F,
@@ -124,7 +124,7 @@ impl Master {
         Ok(results)
     }
 
-    async fn targeted(&self, target: &Target) -> Result<Vec<NodeId>> {
+    pub(super) async fn targeted(&self, target: &Target) -> Result<Vec<NodeId>> {
         Ok(self.select(target, &self.fleet(self.latest_revision()?.as_deref())?).await?.all())
     }
 

@@ -29,7 +29,7 @@ impl Master {
     }
 
     fn visit_due(self: &Arc<Self>, since: u64, now: u64) -> Result<()> {
-        if self.operation.lock().is_some() {
+        if !self.operations.is_idle() {
             return Ok(());
         }
         let schedules = self.drift_schedules()?;
@@ -66,7 +66,7 @@ impl Master {
         let owed = || {
             let record = self.store.node(&node)?;
             // `up` sees to the nodes that it is waiting for.
-            if self.operation.lock().is_some() || self.store.holds()?.contains_key(&node) {
+            if !self.operations.is_idle() || self.store.holds()?.contains_key(&node) {
                 return Ok(None);
             }
             if record.revision.is_some() {

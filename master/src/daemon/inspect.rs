@@ -49,9 +49,10 @@ impl Master {
                 (None, _) if instance.as_ref().is_some_and(|it| it.state == State::Stopped) => {
                     Stage::Stopped
                 }
-                (None, None) => Stage::Booting,
+                (None, None) if instance.is_some() => Stage::Booting,
                 (None, Some(KeyState::Pending)) => Stage::Pending,
-                (None, Some(_)) => Stage::Offline,
+                (None, _) => Stage::Offline,
+                (Some(_), _) if record.drain.is_some() => Stage::Draining,
                 (Some(_), _) if record.owed => Stage::Configuring,
                 (Some(_), _) if record.health.checked.is_none() => Stage::Enrolled,
                 (Some(_), _) if !record.health.failed.is_empty() => Stage::Failed,
@@ -107,11 +108,8 @@ impl Master {
             .into_iter()
             .map(|member| (member.id.clone(), member))
             .collect();
-        members.extend(
-            self.members(&self.store.instances()?)?
-                .into_iter()
-                .map(|member| (member.id.clone(), member)),
-        );
+        members
+            .extend(self.current_members()?.into_iter().map(|member| (member.id.clone(), member)));
         let fleet = Fleet::new(Some(cluster), members.into_values().collect());
         let fleet = fleet.with_resources(self.resource_outputs()?).foreseeing();
         let member = fleet.member(node).cloned().ok_or_else(|| {

@@ -3,6 +3,7 @@
 mod adhoc;
 mod authority;
 mod blobs;
+mod care;
 mod configure;
 mod customs;
 mod downloads;
@@ -10,7 +11,9 @@ mod drift;
 mod events;
 mod gate;
 mod handshakes;
+mod healing;
 mod housekeeping;
+mod incidents;
 mod inspect;
 mod jobs;
 mod keys;
@@ -44,6 +47,7 @@ use self::jobs::Jobs;
 use self::links::Links;
 use self::revisions::{Loaded, Revisions};
 use self::store::Store;
+use self::up::Operations;
 use crate::control::{self, Happening, Info, KeyState, Listen};
 
 pub struct Master {
@@ -59,8 +63,9 @@ pub struct Master {
     gate: parking_lot::Mutex<()>,
     /// Marked when a pending key's fate may have changed.
     keys_changed: watch::Sender<()>,
-    /// Who is running `up` or `down`.
-    operation: parking_lot::Mutex<Option<String>>,
+    operations: Operations,
+    /// Held by whatever is disturbing nodes.
+    right_of_way: Arc<tokio::sync::Mutex<()>>,
     listening: OnceLock<Listening>,
     stop: CancellationToken,
     /// The kernel lets go of it with the process, so there is never a lock to clear by hand.
@@ -96,7 +101,8 @@ impl Master {
             happenings: broadcast::Sender::new(events::QUEUE),
             gate: parking_lot::Mutex::default(),
             keys_changed: watch::Sender::default(),
-            operation: parking_lot::Mutex::default(),
+            operations: Operations::default(),
+            right_of_way: Arc::default(),
             listening: OnceLock::new(),
             stop: CancellationToken::new(),
             _lock: lock,
@@ -127,6 +133,8 @@ impl Master {
         });
         ready(&self.info())?;
         self.resume_jobs()?;
+        self.resume_work()?;
+        tokio::spawn(self.clone().keep_healing());
         tokio::spawn(downloads::serve(self.clone(), http));
         tokio::spawn(self.clone().keep_house());
         tokio::spawn(self.clone().accept_minions(endpoint.clone()));

@@ -11,7 +11,7 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
 use super::Master;
-use crate::control::{Event, KeyList, Request, Response, Stage};
+use crate::control::{Event, Hold, KeyList, Request, Response, Stage, now};
 
 /// Past this, progress is dropped while the command line is slow to read. The answer has it all.
 const EVENT_QUEUE: usize = 512;
@@ -26,7 +26,11 @@ pub struct Caller {
 impl Caller {
     /// For what the master does unasked.
     pub fn master() -> Self {
-        Self { name: "saltern".to_owned(), events: None }
+        Self::absent("saltern")
+    }
+
+    pub fn absent(name: &str) -> Self {
+        Self { name: name.to_owned(), events: None }
     }
 
     pub fn tell(&self, event: Event) {
@@ -98,6 +102,9 @@ async fn converse(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
                 .await
         }
         Request::IsDeployed => reply.with(async { Ok(master.deployment()?.is_some()) }).await,
+        Request::AwaitTurn => {
+            reply.with(async { master.operations.wait(&caller).await.map(drop) }).await
+        }
         Request::Plan(intent) => reply.with(master.plan(intent, &caller)).await,
         Request::Graph(intent) => reply.with(master.graph(intent, &caller)).await,
         Request::CarryOut { intent, approved } => {
@@ -131,9 +138,19 @@ async fn converse(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
             reply.with(async { received }).await
         }
         Request::Facts { target } => reply.with(master.facts(&target)).await,
-        Request::Apply { revision, target, state, dry_run } => {
-            reply.with(master.apply(revision, &target, state, dry_run, &caller)).await
+        Request::Apply(push) => reply.with(master.apply(push, &caller)).await,
+        Request::History => reply.with(async { master.store.history() }).await,
+        Request::EarlierRevision(name) => {
+            reply.with(async { master.earlier_revision(name.as_deref()) }).await
         }
+        Request::Hold { target, time } => {
+            let hold = time.map(|time| Hold {
+                until: Some(now() + time.0.as_secs()),
+                operator: caller.name.clone(),
+            });
+            reply.with(master.hold(&target, hold)).await
+        }
+        Request::Logs { target, log } => reply.with(master.logs(&target, log, &caller)).await,
         Request::Variables { revision, node } => {
             reply.with(master.variables(revision, &node)).await
         }

@@ -146,8 +146,12 @@ impl Master {
         Ok(members)
     }
 
+    pub(super) fn current_members(&self) -> Result<Vec<Member>> {
+        self.members(&self.store.instances_and_vacancies()?)
+    }
+
     pub(super) fn fleet(&self, revision: Option<&Loaded>) -> Result<Fleet> {
-        self.fleet_of(revision, &self.store.instances()?)
+        self.fleet_of(revision, &self.store.instances_and_vacancies()?)
     }
 
     pub(super) fn fleet_of(

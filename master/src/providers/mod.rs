@@ -70,7 +70,7 @@ impl Surroundings<'_> {
         else {
             return Ok(None);
         };
-        let mut ports = project.ports()?;
+        let (mut ports, stable) = (project.ports()?, project.stable_pools()?);
         let pool = |((name, settings), declared): ((String, T), &cluster::Pool)| {
             let volume = |(name, it): (&ShortName, &cluster::Volume)| Volume {
                 name: name.to_string(),
@@ -82,7 +82,9 @@ impl Surroundings<'_> {
                 slots: declared.indexes().map(|index| Slot { pool: name.clone(), index }).collect(),
                 volumes: declared.volumes.iter().map(volume).collect(),
                 ports: ports.remove(&name).unwrap_or_default(),
-                homes: homes.map(|(slot, home)| (slot.clone(), *home)).collect(),
+                homes: stable
+                    .contains(&name)
+                    .then(|| homes.map(|(slot, home)| (slot.clone(), *home)).collect()),
                 settings,
             };
             (name, pool)

@@ -68,8 +68,9 @@ impl Engine {
         if phase == Phase::Commit {
             return pass.finish();
         }
-        *self.staged.lock() = Some(pass.stage_only());
-        Ok(Vec::new())
+        let (spool, failures) = pass.stage_only();
+        *self.staged.lock() = Some(spool);
+        Ok(failures)
     }
 
     /// Removes content that a killed minion had fetched.

@@ -67,10 +67,11 @@ impl<'a> Pass<'a> {
         }
     }
 
-    pub fn stage_only(mut self) -> Spool {
+    /// Also reports what could not be fetched or unpacked.
+    pub fn stage_only(mut self) -> (Spool, Vec<ResourceReport>) {
         self.stage();
         self.run.spool.forget_failures();
-        self.run.spool
+        (self.run.spool, self.reports)
     }
 
     /// Fetches in one go, and unpacks, all that will be needed. Says which resources are as wanted.
@@ -98,9 +99,17 @@ impl<'a> Pass<'a> {
             (self.run.progress)(Progress::Working("content".to_owned()));
         }
         self.run.spool.fill(self.run.source, wanted.iter().map(|(_, hash)| *hash).collect());
-        for (item, _) in wanted.iter().filter(|_| !preview) {
-            self.run.id = &item.id;
-            resource::of(&item.spec).stage(&mut self.run).ok();
+        for (item, hash) in wanted.iter().filter(|_| !preview) {
+            (self.run.id, self.run.sensitive) = (&item.id, item.sensitive);
+            let staged =
+                self.run.content(*hash).and_then(|_| resource::of(&item.spec).stage(&mut self.run));
+            if let (Err(error), Phase::Stage) = (staged, self.run.phase) {
+                self.reports.push(ResourceReport::new(
+                    &item.id,
+                    Outcome::Failed,
+                    Some(self.describe(&error)),
+                ));
+            }
         }
         self.run.early = false;
         // Fetching takes time, in which anything may have happened.

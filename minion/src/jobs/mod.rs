@@ -133,6 +133,9 @@ impl Jobs {
                 tokio::task::spawn_blocking(move || facts::gather(&engine.host)).await??.into(),
             )),
             Request::Read(path) => Found::Ended(tasks::read(&engine.host, &path, send).await?),
+            Request::Log(log) => {
+                return look(tasks::log(engine, log, work.clone()), work, send).await;
+            }
             Request::Preview(catalog) => {
                 return look(
                     tasks::apply(engine, catalog, Phase::Preview, connection, work.clone()),

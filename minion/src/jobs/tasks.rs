@@ -9,8 +9,8 @@ use quinn::{Connection, SendStream};
 use saltern_common::catalog::Catalog;
 use saltern_common::frame;
 use saltern_common::hash::Hasher;
-use saltern_common::values::{AbsPath, Bytes, Mode};
-use saltern_common::wire::{Phase, Program, Progress, Reply, Run};
+use saltern_common::values::{AbsPath, Bytes, Command, Mode, Period};
+use saltern_common::wire::{Log, Phase, Program, Progress, Reply, Run};
 use tempfile::NamedTempFile;
 
 use super::Work;
@@ -18,7 +18,7 @@ use super::fetch::FromMaster;
 use crate::disk::Disk;
 use crate::harness::Engine;
 use crate::process::Process;
-use crate::{Host, accounts};
+use crate::{Host, accounts, services};
 
 pub(super) async fn apply(
     engine: Arc<Engine>,
@@ -67,6 +67,34 @@ pub(super) async fn run(host: &Host, run: Run, work: &Work) -> Result<Reply> {
     };
     let stdin = run.stdin.as_ref().map(|bytes| &bytes.0[..]);
     Ok(Reply::Ran(process.converse(stdin, run.output_limit, run.live.then_some(&relay)).await?))
+}
+
+pub(super) async fn log(engine: Arc<Engine>, log: Log, work: Work) -> Result<Reply> {
+    let (host, service) = (engine.host.clone(), log.service.clone());
+    let status =
+        tokio::task::spawn_blocking(move || services::manager(&host).status(&service, &host))
+            .await??;
+    ensure!(status.exists, "there is no service {}", log.service);
+    let program = Program::Command(Command::Exec(
+        services::manager(&engine.host).log_command(&log, &engine.host),
+    ));
+    let (user, cwd, env, stdin) = Default::default();
+    let output_limit = if log.follow { 0 } else { 1 << 20 };
+    run(
+        &engine.host,
+        Run {
+            program,
+            timeout: Period::seconds(86_400),
+            user,
+            cwd,
+            env,
+            stdin,
+            output_limit,
+            live: log.follow,
+        },
+        &work,
+    )
+    .await
 }
 
 fn script_file(host: &Host, text: &str, run: &Run) -> Result<NamedTempFile> {

@@ -1,4 +1,5 @@
 use std::convert::Infallible;
+use std::io::{Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
@@ -83,8 +84,20 @@ fn probe(check: &Check, host: &Host) -> Result<()> {
         (Some(url), _, _) => get(url.as_str(), check.status, timeout)
             .and_then(|body| test_answer(check, &body))
             .with_context(|| http::shown(url.as_str())),
-        (_, Some(address), _) => connect(address.as_str(), timeout)
-            .with_context(|| format!("cannot connect to {address}")),
+        (_, Some(address), _) => {
+            let mut stream = connect(address.as_str(), timeout)
+                .with_context(|| format!("cannot connect to {address}"))?;
+            let mut answer = Vec::new();
+            if let Some(text) = &check.send {
+                stream.set_read_timeout(Some(timeout))?;
+                stream.write_all(text.as_bytes())?;
+                stream
+                    .take(1 << 20)
+                    .read_to_end(&mut answer)
+                    .with_context(|| format!("{address} does not answer"))?;
+            }
+            test_answer(check, &String::from_utf8_lossy(&answer))
+        }
         (_, _, Some(command)) => {
             let process =
                 Process::new(host, command.argv()).timeout(Period(check.timeout.0.max(timeout)));
@@ -109,11 +122,11 @@ fn get(url: &str, wanted: Option<u16>, timeout: Duration) -> Result<String> {
     Ok(String::from_utf8_lossy(&response.body_mut().read_to_vec()?).into_owned())
 }
 
-fn connect(address: &str, timeout: Duration) -> Result<()> {
+fn connect(address: &str, timeout: Duration) -> Result<TcpStream> {
     let mut error = anyhow!("the name has no address");
     for address in address.to_socket_addrs()? {
         match TcpStream::connect_timeout(&address, timeout) {
-            Ok(_) => return Ok(()),
+            Ok(stream) => return Ok(stream),
             Err(refused) => error = refused.into(),
         }
     }

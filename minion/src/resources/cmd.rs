@@ -39,7 +39,10 @@ impl Resource for Cmd {
     fn diff(&self, found: &Found, cue: Cue) -> Result<Vec<Step<()>>> {
         let due = (cue.watching && cue.triggered) || !found.done.unwrap_or(cue.watching);
         let first_line = || self.run.to_string().lines().next().unwrap_or_default().to_owned();
-        Ok(Vec::from_iter((due && found.allowed).then(|| Step::new((), "run").to(first_line()))))
+        Ok(Vec::from_iter(
+            (due && found.allowed)
+                .then(|| Step::new((), "run").to(first_line()).disrupting(self.disrupts)),
+        ))
     }
 
     fn apply(&self, _: Found, _: Vec<()>, run: &mut Run) -> Result<()> {

@@ -8,10 +8,11 @@ mod unit;
 use anyhow::{Result, anyhow};
 use saltern_common::Name;
 use saltern_common::resources::Service;
+use saltern_common::wire::Log;
 
 use crate::Host;
 use crate::harness::Run;
-use crate::process::last_lines;
+use crate::process::{Process, last_lines};
 
 pub trait Manager {
     fn status(&self, name: &Name, host: &Host) -> Result<Status>;
@@ -19,7 +20,8 @@ pub trait Manager {
     /// Writes or removes the definition, and has it read.
     fn define(&self, service: &Service, run: &mut Run) -> Result<()>;
     fn control(&self, name: &Name, verb: Verb, host: &Host) -> Result<()>;
-    fn log(&self, name: &Name, host: &Host) -> Result<String>;
+    /// Prints the end of its log, and with `follow` what comes after.
+    fn log_command(&self, log: &Log, host: &Host) -> Vec<String>;
     fn why_missing(&self, name: &Name) -> String;
 }
 
@@ -79,7 +81,9 @@ impl Verb {
 
 /// Adds the service's last words to an error about it.
 pub fn with_log(error: anyhow::Error, name: &Name, run: &Run) -> anyhow::Error {
-    match manager(run.host).log(name, run.host) {
+    let command = manager(run.host)
+        .log_command(&Log { service: name.clone(), lines: 300, follow: false }, run.host);
+    match Process::tool(run.host, command).succeed() {
         Ok(log) if !log.trim().is_empty() && !run.sensitive => {
             // A stack trace would push the line that matters out of sight.
             let lines: Vec<_> =

@@ -1,7 +1,6 @@
 //! Services where there is no systemd. Each has a folder of its own, and a keeper while it runs.
 
 use std::fs::{self, File};
-use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -12,6 +11,7 @@ use nix::unistd::Pid;
 use saltern_common::Name;
 use saltern_common::durable::{self, if_found};
 use saltern_common::resources::Service;
+use saltern_common::wire::Log;
 use serde::{Deserialize, Serialize};
 
 use super::{Activity, Definition, Manager, Status, Verb, keeper};
@@ -159,12 +159,15 @@ impl Manager for Supervised {
         }
     }
 
-    fn log(&self, name: &Name, host: &Host) -> Result<String> {
-        let mut log = File::open(ServiceFolder::new(host, name).log())?;
-        log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(64 << 10)))?;
-        let mut bytes = Vec::new();
-        log.read_to_end(&mut bytes)?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    fn log_command(&self, Log { service, lines, follow }: &Log, host: &Host) -> Vec<String> {
+        let (lines, file) =
+            (lines.to_string(), ServiceFolder::new(host, service).log().display().to_string());
+        ["tail", "-n", &lines]
+            .into_iter()
+            .chain(follow.then_some("-F"))
+            .chain([&*file])
+            .map(str::to_owned)
+            .collect()
     }
 
     fn why_missing(&self, name: &Name) -> String {

@@ -1,6 +1,7 @@
 use anyhow::Result;
 use saltern_common::Name;
 use saltern_common::resources::{Service, unit_name};
+use saltern_common::wire::Log;
 
 use super::{Activity, Definition, Manager, Status, Verb, unit};
 use crate::Host;
@@ -78,12 +79,16 @@ impl Manager for Systemd {
         Process::tool(host, [vec!["systemctl"], arguments].concat()).succeed().map(drop)
     }
 
-    fn log(&self, name: &Name, host: &Host) -> Result<String> {
-        Process::tool(
-            host,
-            ["journalctl", "--quiet", "--lines=300", "--output=cat", "--unit", &unit_name(name)],
-        )
-        .succeed()
+    fn log_command(&self, Log { service, lines, follow }: &Log, _: &Host) -> Vec<String> {
+        let words = [
+            "journalctl",
+            "--quiet",
+            "--output=cat",
+            &format!("--lines={lines}"),
+            "--unit",
+            &unit_name(service),
+        ];
+        words.into_iter().chain(follow.then_some("--follow")).map(str::to_owned).collect()
     }
 
     fn why_missing(&self, name: &Name) -> String {

@@ -29,6 +29,15 @@ pub fn podman(arguments: &[&str]) -> Result<String> {
     Ok(stdout.into_owned())
 }
 
+/// Debian 12's Podman lets a bridge's MAC address follow its containers', which cuts the others off
+/// until they ask for it again. Does nothing while no bridge has this address.
+pub fn steady_bridge(gateway: Ipv4Addr) -> Result<()> {
+    let script = r#"for name in $(ip -o addr show to "$0" | cut -d' ' -f2); do
+        ip link set dev "$name" address "$(cat "/sys/class/net/$name/address")"; done"#;
+    Command::new("sh").args(["-c", script, &gateway.to_string()]).output()?;
+    Ok(())
+}
+
 pub struct Network {
     name: String,
     image: String,
@@ -70,6 +79,7 @@ impl Network {
             "sleep",
             "infinity",
         ])?;
+        steady_bridge(network.address(1))?;
         Ok(network)
     }
 

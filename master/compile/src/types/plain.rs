@@ -156,7 +156,8 @@ impl Declared for Check {
         site.needs_one_of(&["http", "tcp", "command"])?;
         site.at_most_one_of(&["http", "tcp", "command"])?;
         site.only_with(&["status"], &["http"])?;
-        site.only_with(&["contains", "json"], &["http", "command"])?;
+        site.only_with(&["send"], &["tcp"])?;
+        site.only_with(&["contains", "json"], &["http", "command", "send"])?;
         let is_url = |url: &Line| {
             url.as_str().starts_with("http://") || url.as_str().starts_with("https://")
         };

@@ -58,9 +58,14 @@ impl Situation {
         Self { found, unlisted, memory, is_narrowed: false }
     }
 
+    pub fn unanswered(&self) -> &[Launch] {
+        &self.memory.unanswered
+    }
+
     /// Leaves in both only these nodes, what they need, and what is tied to them.
     pub fn narrow(&mut self, desired: &mut Desired, slots: &BTreeSet<Slot>) {
         self.is_narrowed = true;
+        self.memory.unanswered.retain(|launch| launch.slots().all(|slot| slots.contains(&slot)));
         desired.nodes.retain(|slot, _| slots.contains(slot));
         let nodes: HashSet<_> = slots.iter().map(Slot::address).collect();
         let tied =

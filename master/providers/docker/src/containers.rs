@@ -97,7 +97,8 @@ impl Docker {
     pub(crate) async fn run_containers(&self, launch: &Launch) -> Result<Vec<Instance>> {
         let request: Request = serde_json::from_value(launch.request.clone())?;
         let mut instances = self.list_containers().await?;
-        let homes = self.setup.pools.values().flat_map(|pool| pool.homes.values());
+        let homes =
+            self.setup.pools.values().flat_map(|pool| &pool.homes).flat_map(|homes| homes.values());
         let taken: HashSet<_> =
             instances.iter().flat_map(|it| &it.addresses).chain(homes).copied().collect();
         let mut free =

@@ -151,9 +151,9 @@ impl Provider for Docker {
         Ok(Observed { instances: self.list_containers().await?, resources })
     }
 
-    async fn desired(&self, _: &Observed, _: Known<'_>, _: &mut Pins) -> Result<Desired> {
+    async fn desired(&self, found: &Observed, _: Known<'_>, _: &mut Pins) -> Result<Desired> {
         let (mut desired, network) = (Desired::default(), Address::new(NETWORK, "cluster"));
-        for Pool { slots, volumes, homes, settings, .. } in self.setup.pools.values() {
+        for pool @ Pool { slots, volumes, settings, .. } in self.setup.pools.values() {
             for slot in slots {
                 let mut node =
                     Wanted { uses: vec![network.clone()], ..Wanted::new(settings.shape()) };
@@ -161,7 +161,7 @@ impl Provider for Docker {
                 let paths =
                     if paths.is_empty() { String::new() } else { serde_json::to_string(&paths)? };
                 node.shape.insert("volumes".to_owned(), paths);
-                node.shape.extend(shape(homes.get(slot).map(|home| ("address", home))));
+                node.shape.extend(shape(pool.home(slot, found).map(|home| ("address", home))));
                 for address in volumes.iter().map(|volume| volume.address(slot)) {
                     desired.resources.insert(address.clone(), Wanted::default());
                     node.uses.push(address);

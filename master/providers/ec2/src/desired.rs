@@ -18,6 +18,7 @@ use crate::{Ec2, tags};
 struct Wishes<'a> {
     ec2: &'a Ec2,
     site: &'a Site,
+    found: &'a Observed,
     instances: HashMap<&'a Slot, &'a Instance>,
     resources: BTreeMap<&'a Address, &'a Resource>,
     desired: Desired,
@@ -52,6 +53,7 @@ impl Ec2 {
         let mut wishes = Wishes {
             ec2: self,
             site: self.site().await?,
+            found,
             instances: instances.into_iter().map(|it| (&it.slot, it)).collect(),
             resources: resources.into_iter().map(|it| (&it.address, it)).collect(),
             desired: Desired::default(),
@@ -83,9 +85,9 @@ impl Ec2 {
     }
 }
 
-fn fixed_address(slot: &Slot, pool: &Pool<Settings>) -> Result<Option<Ipv4Addr>> {
-    let home = pool.homes.get(slot).and_then(|home| match home {
-        IpAddr::V4(home) => Some(*home),
+fn fixed_address(slot: &Slot, pool: &Pool<Settings>, found: &Observed) -> Result<Option<Ipv4Addr>> {
+    let home = pool.home(slot, found).and_then(|home| match home {
+        IpAddr::V4(home) => Some(home),
         IpAddr::V6(_) => None,
     });
     Ok(pool.settings.private_address(slot)?.or(home))
@@ -195,7 +197,7 @@ impl<'a> Wishes<'a> {
                 .extend(self.site.is_own().then(|| Address::new(ROUTE_ASSOCIATION, &subnet.zone)));
             self.add_volumes(slot, pool, &subnet.zone, tags)?;
         }
-        let address = fixed_address(slot, pool)?;
+        let address = fixed_address(slot, pool, self.found)?;
         node.shape.extend(address.map(|it| ("private_addresses".to_owned(), it.to_string())));
         if settings.elastic_ip {
             let address = self.add(Address::new(ELASTIC_IP, slot), Wanted::default(), tags);
@@ -221,7 +223,7 @@ impl<'a> Wishes<'a> {
         let (settings, site) = (&pool.settings, self.site);
         let is_default = settings.subnets.is_empty() && !site.is_own();
         let mut subnets = site.subnets_for(settings);
-        if let Some(address) = fixed_address(slot, pool)? {
+        if let Some(address) = fixed_address(slot, pool, self.found)? {
             subnets.retain(|it| it.cidr.contains(&address));
             ensure!(
                 !subnets.is_empty(),

@@ -73,9 +73,9 @@ impl Provider for Sandbox {
         Ok(Observed { instances, resources: self.volumes()? })
     }
 
-    async fn desired(&self, _: &Observed, _: Known<'_>, _: &mut Pins) -> Result<Desired> {
+    async fn desired(&self, found: &Observed, _: Known<'_>, _: &mut Pins) -> Result<Desired> {
         let mut desired = Desired::default();
-        for Pool { slots, volumes, homes, settings, .. } in self.pools.values() {
+        for pool @ Pool { slots, volumes, settings, .. } in self.pools.values() {
             for slot in slots {
                 let mut node = shape([
                     ("memory", settings.memory.to_string()),
@@ -84,7 +84,7 @@ impl Provider for Sandbox {
                         if settings.allow_unconfined { "true" } else { "" }.into(),
                     ),
                 ]);
-                node.extend(shape(homes.get(slot).map(|home| ("address", home))));
+                node.extend(shape(pool.home(slot, found).map(|home| ("address", home))));
                 desired.nodes.insert(slot.clone(), Wanted::new(node));
                 for volume in volumes {
                     let address = volume.address(slot);

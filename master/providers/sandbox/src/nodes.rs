@@ -81,7 +81,8 @@ impl Sandbox {
     pub(crate) fn make_all(&self, launch: &Launch) -> Result<Vec<Instance>> {
         let Request { minion_settings, shape } = serde_json::from_value(launch.request.clone())?;
         let mut instances = self.recorded()?;
-        let homes = self.pools.values().flat_map(|pool| pool.homes.values());
+        let homes =
+            self.pools.values().flat_map(|pool| &pool.homes).flat_map(|homes| homes.values());
         let taken: HashSet<_> =
             instances.iter().flat_map(|it| &it.addresses).chain(homes).copied().collect();
         let mut free = self.addresses().filter(|address| !taken.contains(address));

@@ -89,7 +89,7 @@ impl Follower {
             return self
                 .print_line(&json!({"node": node}), &json!({"stream": stream, "text": text}));
         }
-        let prefix = if self.results.len() > 1 {
+        let prefix = if self.results.len() != 1 {
             format!("{}| ", style(node).bold())
         } else {
             String::new()

@@ -11,7 +11,8 @@ use serde_json::Value as Json;
 use super::progress::painted;
 use super::text::{group, harmless, indented, one_line, table};
 use crate::control::{
-    Happening, JobSummary, JoinToken, Key, KeyState, Labels, Outputs, StatusReport, now, word,
+    Applying, Happening, JobSummary, JoinToken, Key, KeyState, Labels, Outputs, StatusReport, now,
+    word,
 };
 
 /// In its largest unit only.
@@ -106,6 +107,23 @@ pub fn jobs(jobs: &[JobSummary]) -> String {
         "There are no jobs.".to_owned()
     } else {
         table(["JOB", "STARTED", "BY", "NODES", "COMMAND"], jobs.iter().map(row))
+    }
+}
+
+pub fn history(history: &[Applying]) -> String {
+    let row = |it: &Applying| {
+        [
+            it.revision.short(),
+            ago(it.time),
+            one_line(&it.operator),
+            if it.ok { "ok" } else { "failed" }.to_owned(),
+            one_line(&it.command),
+        ]
+    };
+    if history.is_empty() {
+        "Nothing has been applied.".to_owned()
+    } else {
+        table(["REVISION", "APPLIED", "BY", "RESULT", "COMMAND"], history.iter().map(row))
     }
 }
 

@@ -18,12 +18,14 @@ use serde_json::json;
 
 pub use self::follower::Follower;
 pub use self::jobs::{applied, copied, facts, failures, outputs_of_nodes, up};
-pub use self::listings::{catalog, jobs, keys, labels, outputs, plain, status, tokens, variables};
+pub use self::listings::{
+    catalog, happening, history, jobs, keys, labels, outputs, plain, status, tokens, variables,
+};
 pub use self::plan::{kept, plan};
 pub use self::progress::Progress;
 pub use self::text::{count, fold_names, table};
 use super::Exit;
-use crate::control::{Event, Failure, Happening, Usage};
+use crate::control::{Event, Failure, Usage};
 
 #[derive(Clone, Copy)]
 pub struct Printer {
@@ -46,6 +48,16 @@ impl Printer {
     pub fn answer<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) {
         let text = if self.json { text::json(value) } else { for_people(value) };
         write(std::io::stdout(), &text);
+    }
+
+    /// One of many answers, which as JSON is one line. Says whether anyone is still reading.
+    pub fn update<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) -> bool {
+        writeln!(
+            std::io::stdout(),
+            "{}",
+            if self.json { text::json_line(value) } else { for_people(value) }
+        )
+        .is_ok()
     }
 
     /// What comes before the answer, and so must keep out of a JSON document's way.
@@ -102,13 +114,6 @@ pub fn note_only(event: &Event) {
     if let Event::Note(note) = event {
         say(&format!("note: {}", text::harmless(note)));
     }
-}
-
-/// Says whether anyone is still reading.
-pub fn happening(happening: &Happening, printer: Printer) -> bool {
-    let line =
-        if printer.json { text::json_line(happening) } else { listings::happening(happening) };
-    writeln!(std::io::stdout(), "{line}").is_ok()
 }
 
 pub fn no_match(target: &Target) {

@@ -20,7 +20,7 @@ impl Master {
         caller: &Caller,
     ) -> Result<Results> {
         let (mut results, holds) = (Results::new(), self.store.holds()?);
-        if before == self.members(&self.store.instances()?)? {
+        if before == self.current_members()? {
             return Ok(results);
         }
         let mut by_revision: BTreeMap<_, Vec<_>> = BTreeMap::new();

@@ -1,26 +1,29 @@
 //! Brings nodes to a revision: `apply`, and the second half of `up`.
 
 mod driver;
+mod history;
 mod members;
 mod node;
+mod rules;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
 
 use saltern_common::wire::Phase;
-use saltern_common::{Hash, JobId, NodeId};
-use saltern_compile::target::Target;
+use saltern_common::{JobId, NodeId};
+use saltern_compile::rules::Groups;
 use saltern_compile::{Diagnostics, Fleet};
 
+pub use self::history::Unfinished;
 use super::Master;
+use super::care::Care;
 use super::jobs::{Job, NewJob};
 use super::operator::Caller;
 use super::revisions::Loaded;
-use super::store::Setting;
-use crate::control::{Applied, JobKind, JobReport, NodeResult, Status};
+use crate::control::{Applied, JobKind, JobReport, NodeResult, Push, Status};
 
 pub type Results = BTreeMap<NodeId, NodeResult<Applied>>;
 
@@ -33,6 +36,11 @@ pub struct Configuration {
     pub fleet: Arc<Fleet>,
     pub purpose: Purpose,
     pub caller: Caller,
+    command: String,
+    pub no_drain: bool,
+    /// Nodes that are left out only because they are about to be replaced.
+    pub spared: HashSet<NodeId>,
+    care: Arc<Care>,
     /// Why catalogs did not compile.
     invalid: parking_lot::Mutex<Vec<Diagnostics>>,
 }
@@ -58,6 +66,10 @@ impl Configuration {
         Self {
             master: master.clone(),
             job: None,
+            care: Care::new(master, revision.hash, caller),
+            command: String::new(),
+            no_drain: false,
+            spared: HashSet::new(),
             revision,
             fleet,
             purpose,
@@ -67,10 +79,10 @@ impl Configuration {
     }
 
     pub fn into_job(self, command: &str, targets: &[NodeId]) -> Result<Arc<Self>> {
-        let command = format!("{command} (revision {})", self.revision.hash.short());
-        let new = NewJob { kind: JobKind::Apply, command, targets, order: None };
+        let shown = format!("{command} (revision {})", self.revision.hash.short());
+        let new = NewJob { kind: JobKind::Apply, command: shown, targets, order: None };
         let job = self.master.begin_job(new, Some(self.revision.clone()), &self.caller)?;
-        Ok(Arc::new(Self { job: Some(job), ..self }))
+        Ok(Arc::new(Self { job: Some(job), command: command.to_owned(), ..self }))
     }
 
     pub fn report(&self, results: Results) -> JobReport<Applied> {
@@ -107,7 +119,7 @@ impl Configuration {
     }
 
     /// What went well everywhere is approved for the nodes that were away, and for nodes to come.
-    pub fn approve_beyond(&self, results: &Results) -> Result<()> {
+    fn approve_beyond(&self, results: &Results) -> Result<()> {
         let with = |status| {
             results.iter().filter(move |(_, result)| result.status == status).map(|(node, _)| node)
         };
@@ -122,44 +134,67 @@ impl Configuration {
                 .collect::<Vec<_>>(),
             self.revision.hash,
         )?;
-        let succeeded: BTreeSet<_> = with(Status::Ok).collect();
-        let mut pools: BTreeMap<&str, bool> = BTreeMap::new();
-        for member in self.fleet.members() {
-            member.pool.iter().for_each(|pool| {
-                *pools.entry(pool).or_insert(true) &= succeeded.contains(&member.id)
-            });
-        }
-        pools
+        self.whole_pools(results)?
             .into_iter()
-            .filter(|(_, whole)| *whole)
-            .try_for_each(|(pool, _)| self.master.store.set_pool_revision(pool, self.revision.hash))
+            .try_for_each(|pool| self.master.store.set_pool_revision(pool, self.revision.hash))
+    }
+
+    /// The pools on all of which it went well, but for nodes that are held.
+    pub fn whole_pools(&self, results: &Results) -> Result<Vec<&str>> {
+        let (holds, mut pools) = (self.master.store.holds()?, BTreeMap::new());
+        for member in self.fleet.members().iter().filter(|it| !holds.contains_key(&it.id)) {
+            let is_ok = results.get(&member.id).is_some_and(|it| it.status == Status::Ok);
+            member
+                .pool
+                .as_deref()
+                .into_iter()
+                .for_each(|pool| *pools.entry(pool).or_insert(true) &= is_ok);
+        }
+        Ok(pools.into_iter().filter_map(|(pool, is_whole)| is_whole.then_some(pool)).collect())
     }
 }
 
 impl Master {
+    /// Refuses a fleet that the roles' rules do not allow.
+    pub(super) fn check_rules(&self, revision: &Loaded, fleet: &Fleet) -> Result<()> {
+        let has_fixed = revision.project.groups(fleet)?.values().any(|it| it.rules.fixed_count);
+        let mut installed = Groups::new();
+        if let Some(latest) = self.latest_revision()?.filter(|_| has_fixed) {
+            let (records, old) = (self.store.nodes()?, self.fleet(Some(&latest))?);
+            installed = latest.project.groups(&old)?;
+            installed.retain(|_, group| {
+                group.nodes.retain(|node| {
+                    old.member(node).is_some_and(|it| it.pool.is_some())
+                        || records.get(node).is_some_and(|it| it.revision.is_some())
+                });
+                group
+                    .nodes
+                    .iter()
+                    .any(|node| records.get(node).is_some_and(|it| it.proven.is_some()))
+            });
+        }
+        Ok(revision.project.check_rules(fleet, &installed).unless_errors(())?)
+    }
+
     pub(super) async fn apply(
         self: &Arc<Self>,
-        revision: Hash,
-        target: &Target,
-        state: Option<String>,
-        dry_run: bool,
+        push: Push,
         caller: &Caller,
     ) -> Result<JobReport<Applied>> {
+        let Push { revision, target, state, dry_run, no_drain, is_rollback } = push;
         let revision = self.revision(revision)?;
         self.check_identity(&revision.project, None)?;
         let fleet = Arc::new(self.fleet(Some(&revision))?);
-        let selection = self.select(target, &fleet).await?;
-        let command = format!(
-            "apply {target}{}",
-            state.as_ref().map(|state| format!(" --state {state}")).unwrap_or_default()
-        );
-        let configuration = Configuration::new(
-            self,
-            revision,
-            fleet,
-            state.map_or(Purpose::Push, Purpose::Trial),
-            caller,
-        );
+        self.check_rules(&revision, &fleet)?;
+        let selection = self.select(&target, &fleet).await?;
+        let only = state.as_ref().map(|state| format!(" --state {state}")).unwrap_or_default();
+        let command =
+            if is_rollback { "rollback".to_owned() } else { format!("apply {target}{only}") };
+        let purpose = state.map_or(Purpose::Push, Purpose::Trial);
+        let configuration = Configuration {
+            no_drain,
+            ..Configuration::new(self, revision, fleet, purpose, caller)
+        };
         let targets = selection.all();
         let configuration = if dry_run {
             Arc::new(configuration)
@@ -183,8 +218,7 @@ impl Master {
             return Err(problems.into());
         }
         if !dry_run && configuration.purpose == Purpose::Push {
-            self.store.set(Setting::LatestRevision, Some(configuration.revision.hash))?;
-            configuration.approve_beyond(&results)?;
+            configuration.conclude(&results)?;
         }
         Ok(configuration.report(results))
     }

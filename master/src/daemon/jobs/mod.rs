@@ -20,7 +20,7 @@ use tokio::sync::{broadcast, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-pub use self::results::applied;
+pub use self::results::{applied, record_of};
 use super::Master;
 use super::links::{Contents, Link, NoAnswer};
 use super::operator::Caller;

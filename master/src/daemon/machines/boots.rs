@@ -30,6 +30,17 @@ impl Machines {
         Ok(listed)
     }
 
+    /// Each node's state. One that is new counts as running until it is listed.
+    pub async fn states(&self) -> Result<HashMap<NodeId, State>> {
+        let (times, listed) = (self.master.store.recording_times()?, self.refresh().await?);
+        let mut listed: HashMap<_, _> = listed.into_iter().map(|it| (it.id, it.state)).collect();
+        let state = |(node, it): (NodeId, Instance)| {
+            let is_new = times.get(it.id.as_str()).is_some_and(|time| self.is_recent(*time));
+            Some((node, listed.remove(&it.id).or(is_new.then_some(State::Running))?))
+        };
+        Ok(self.master.current_instances()?.into_iter().filter_map(state).collect())
+    }
+
     /// Gives the nodes that are never going to connect.
     pub async fn look_after_boots(
         &self,

@@ -39,6 +39,8 @@ pub struct Deployment {
     pub revision: Hash,
     /// What its provider's settings could read.
     pub resources: Outputs,
+    /// Some pool of it has `heal`.
+    pub heals: bool,
 }
 
 impl Deployment {
@@ -49,8 +51,13 @@ impl Deployment {
             provider: cluster.provider.name().to_owned(),
             place: machines.map(|it| it.provider.place()),
             revision: revision.hash,
+            heals: cluster.pool.values().any(|pool| pool.heal),
             resources,
         }
+    }
+
+    pub fn unhealed(self) -> Self {
+        Self { heals: false, ..self }
     }
 }
 
@@ -104,8 +111,13 @@ impl Master {
     ) -> Result<Option<Machines>> {
         let (project, cluster) = (&revision.project, revision.project.cluster());
         let owner = Owner { cluster: cluster.name.to_string(), master: self.authority.fingerprint };
-        let around =
-            Surroundings { owner, data_dir: &self.data_dir, resources, homes: BTreeMap::new() };
+        let homes = self
+            .store
+            .instances_and_vacancies()?
+            .into_iter()
+            .filter_map(|it| Some((it.slot, *it.addresses.first()?)))
+            .collect();
+        let around = Surroundings { owner, data_dir: &self.data_dir, resources, homes };
         let limit = cluster.timeouts.read;
         let connected = tokio::time::timeout(limit.0, providers::connect(project, around)).await;
         let Some(provider) =

@@ -7,7 +7,7 @@ use crate::control::{Key, KeyState, word};
 
 const MOST_PENDING: i64 = 1000;
 
-const RESET: &str = "UPDATE nodes SET (address, facts, revision, owed, resources, health) = (NULL, NULL, NULL, 0, NULL, NULL)";
+const RESET: &str = "UPDATE nodes SET (address, facts, revision, owed, resources, health, drain, proven) = (NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL)";
 
 fn key(row: &Row) -> Result<Key> {
     Ok(Key {

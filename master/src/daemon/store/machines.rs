@@ -1,3 +1,5 @@
+use std::collections::HashSet;
+
 use anyhow::{Context, Result};
 use saltern_common::{Hash, InstanceId};
 use saltern_plan::{Instance, Launch};
@@ -26,6 +28,19 @@ impl Store {
         self.query("SELECT instance FROM instances ORDER BY rowid", [], |row| json(row, 0))
     }
 
+    /// A node that waits for its next instance is a member still. Its last one comes before all others.
+    pub fn instances_and_vacancies(&self) -> Result<Vec<Instance>> {
+        let instances = self.instances()?;
+        let taken: HashSet<_> = instances.iter().map(|it| &it.slot).collect();
+        let mut all: Vec<Instance> =
+            self.query("SELECT vacated FROM nodes WHERE vacated IS NOT NULL", [], |row| {
+                json(row, 0)
+            })?;
+        all.retain(|it| !taken.contains(&it.slot));
+        all.extend(instances);
+        Ok(all)
+    }
+
     /// With the key that has enrolled for it.
     pub fn instance(&self, id: &InstanceId) -> Result<Option<(Instance, Option<Hash>)>> {
         self.first(
@@ -43,7 +58,14 @@ impl Store {
 
     pub fn delete_instances(&self, ids: &[InstanceId]) -> Result<()> {
         self.write(|writer| {
-            ids.iter().try_for_each(|id| writer.execute("DELETE FROM instances WHERE id = ?", [id.as_str()]))?;
+            for id in ids {
+                writer.execute(
+                    "INSERT INTO nodes (id, vacated) SELECT printf('%s-%02d', instance ->> '$.slot.pool', instance ->> '$.slot.index'), instance
+                     FROM instances WHERE id = ? ON CONFLICT DO UPDATE SET vacated = excluded.vacated",
+                    [id.as_str()],
+                )?;
+                writer.execute("DELETE FROM instances WHERE id = ?", [id.as_str()])?;
+            }
             writer.execute("DELETE FROM launches WHERE request IS NULL AND id NOT IN (SELECT instance ->> 'launch' FROM instances)", [])
         })
     }

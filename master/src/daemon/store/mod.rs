@@ -1,5 +1,6 @@
 //! The master's store. All SQL is in this module.
 
+mod history;
 mod jobs;
 mod keys;
 mod machines;
@@ -20,6 +21,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::jobs::{Retention, Unfinished};
 pub use self::machines::LaunchRecord;
+pub use self::nodes::Drain;
 use crate::control::{Revision, now, word};
 
 /// Version N is made by the first N of these. One that has been released is never edited.
@@ -37,6 +39,8 @@ pub enum Setting {
     Deployment,
     /// What the provider's look-ups found the first time.
     Pins,
+    /// A plan that is replacing nodes one at a time.
+    Underway,
 }
 
 impl Store {
@@ -132,7 +136,10 @@ impl Store {
             "DELETE FROM revisions WHERE uploaded < ?
                  AND hash NOT IN (SELECT hash FROM revisions ORDER BY uploaded DESC LIMIT ?)
                  AND hash NOT IN (SELECT revision FROM nodes WHERE revision IS NOT NULL)
-                 AND hash NOT IN (SELECT revision FROM pools)
+                 AND NOT EXISTS (SELECT 1 FROM nodes WHERE proven = hash)
+             AND NOT EXISTS (SELECT 1 FROM pools WHERE hash IN (revision, machines))
+             AND hash NOT IN (SELECT revision FROM history)
+             AND NOT EXISTS (SELECT 1 FROM rollouts WHERE instr(rollout, hash))
                  AND NOT EXISTS (SELECT 1 FROM settings WHERE instr(value, hash))",
             [since, spare],
         )

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use anyhow::Result;
 use saltern_common::facts::Facts;
 use saltern_common::{Hash, NodeId};
+use serde::{Deserialize, Serialize};
 
 use super::{Store, Writer, json, maybe_parsed, parsed, seconds};
 use crate::control::{Health, Hold, Labels};
@@ -13,11 +14,30 @@ pub struct NodeRecord {
     pub revision: Option<Hash>,
     pub owed: bool,
     pub health: Health,
+    /// The last revision whose checks all passed on it.
+    pub proven: Option<Hash>,
+    pub drain: Option<Drain>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Drain {
+    Begun,
+    Ended,
 }
 
 fn record(row: &rusqlite::Row) -> Result<(NodeId, NodeRecord)> {
     let health = json::<Option<_>>(row, 3)?.unwrap_or_default();
-    Ok((parsed(row, 0)?, NodeRecord { revision: maybe_parsed(row, 1)?, owed: row.get(2)?, health }))
+    Ok((
+        parsed(row, 0)?,
+        NodeRecord {
+            revision: maybe_parsed(row, 1)?,
+            owed: row.get(2)?,
+            health,
+            proven: maybe_parsed(row, 4)?,
+            drain: json(row, 5)?,
+        },
+    ))
 }
 
 impl Writer<'_> {
@@ -31,7 +51,7 @@ impl Writer<'_> {
 impl Store {
     pub fn nodes(&self) -> Result<HashMap<NodeId, NodeRecord>> {
         Ok(self
-            .query("SELECT id, revision, owed, health FROM nodes", [], record)?
+            .query("SELECT id, revision, owed, health, proven, drain FROM nodes", [], record)?
             .into_iter()
             .collect())
     }
@@ -39,7 +59,7 @@ impl Store {
     pub fn node(&self, id: &NodeId) -> Result<NodeRecord> {
         Ok(self
             .first(
-                "SELECT id, revision, owed, health FROM nodes WHERE id = ?",
+                "SELECT id, revision, owed, health, proven, drain FROM nodes WHERE id = ?",
                 [id.as_str()],
                 record,
             )?
@@ -102,12 +122,17 @@ impl Store {
         })
     }
 
-    /// Drops what is known of the nodes that have neither an instance nor a key, but for those that are `wanted`.
-    pub fn forget_departed_nodes(&self, wanted: &[String]) -> Result<()> {
+    /// They are members no more.
+    pub fn forget_nodes(&self, ids: &[String]) -> Result<()> {
+        self.write(|writer| {
+            ids.iter().try_for_each(|id| writer.execute("DELETE FROM nodes WHERE id = ?", [id]))
+        })
+    }
+
+    pub fn set_drain(&self, id: &NodeId, drain: Option<Drain>) -> Result<()> {
         self.execute(
-            "DELETE FROM nodes WHERE id NOT IN (SELECT node FROM keys) AND id NOT IN (SELECT value FROM json_each(?))
-             AND id NOT IN (SELECT printf('%s-%02d', instance ->> '$.slot.pool', instance ->> '$.slot.index') FROM instances)",
-            [serde_json::to_string(wanted)?],
+            "UPDATE nodes SET drain = ? WHERE id = ?",
+            (drain.map(|it| serde_json::to_string(&it)).transpose()?, id.as_str()),
         )
     }
 
@@ -163,16 +188,31 @@ impl Store {
         resources: Option<&[&str]>,
     ) -> Result<()> {
         self.execute(
-            "UPDATE nodes SET health = ?3, resources = coalesce(?4, resources), owed = owed AND ?4 IS NULL WHERE id = ?1 AND revision = ?2",
+            "UPDATE nodes SET health = ?3, resources = coalesce(?4, resources), owed = owed AND ?4 IS NULL,
+                 proven = iif(?4 IS NOT NULL AND json_array_length(?3, '$.failed') = 0, ?2, proven) WHERE id = ?1 AND revision = ?2",
             (id.as_str(), revision.to_string(), serde_json::to_string(health)?, resources.map(serde_json::to_string).transpose()?),
         )
     }
 
     pub fn pool_revision(&self, pool: &str) -> Result<Option<Hash>> {
-        self.first("SELECT revision FROM pools WHERE name = ?", [pool], |row| parsed(row, 0))
+        Ok(self
+            .first("SELECT revision FROM pools WHERE name = ?", [pool], |row| maybe_parsed(row, 0))?
+            .flatten())
     }
 
     pub fn set_pool_revision(&self, pool: &str, revision: Hash) -> Result<()> {
-        self.execute("INSERT INTO pools VALUES (?1, ?2) ON CONFLICT DO UPDATE SET revision = ?2 WHERE revision != ?2", (pool, revision.to_string()))
+        let sql = "INSERT INTO pools VALUES (?1, ?2, NULL) ON CONFLICT DO UPDATE SET revision = ?2 WHERE revision IS NOT ?2";
+        self.execute(sql, (pool, revision.to_string()))
+    }
+
+    pub fn pool_machines(&self, pool: &str) -> Result<Option<Hash>> {
+        Ok(self
+            .first("SELECT machines FROM pools WHERE name = ?", [pool], |row| maybe_parsed(row, 0))?
+            .flatten())
+    }
+
+    pub fn set_pool_machines(&self, pool: &str, revision: Hash) -> Result<()> {
+        let sql = "INSERT INTO pools VALUES (?1, ?2, ?2) ON CONFLICT DO UPDATE SET revision = ?2, machines = ?2";
+        self.execute(sql, (pool, revision.to_string()))
     }
 }

@@ -81,12 +81,12 @@ impl Store {
     }
 
     /// A plan has found `resources`, among all those whose IDs are `present`. That settles every call that
-    /// was interrupted, but for the launches that it resumes.
+    /// was interrupted, but for the `open` launches.
     pub fn reconcile(
         &self,
         resources: &[Resource],
         present: &HashSet<String>,
-        resumed: &[&str],
+        open: &[String],
     ) -> Result<()> {
         self.write(|writer| {
             writer.execute(
@@ -97,7 +97,7 @@ impl Store {
             writer.execute("DELETE FROM creations", [])?;
             writer.execute(
                 "UPDATE launches SET request = NULL WHERE request IS NOT NULL AND id NOT IN (SELECT value FROM json_each(?))",
-                [serde_json::to_string(resumed)?],
+                [serde_json::to_string(open)?],
             )
         })
     }

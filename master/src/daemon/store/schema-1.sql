@@ -18,6 +18,11 @@ CREATE TABLE nodes (
     facts TEXT,
     labels TEXT,
     hold TEXT,
+    -- A pool node's last instance, once that is gone.
+    vacated TEXT,
+    drain TEXT,
+    -- The last revision whose checks all passed on it.
+    proven TEXT REFERENCES revisions,
     -- The revision that is approved for the node, and whether it has yet to be applied there.
     revision TEXT REFERENCES revisions,
     owed INTEGER NOT NULL DEFAULT 0,
@@ -28,8 +33,19 @@ CREATE TABLE nodes (
 
 CREATE TABLE revisions (hash TEXT PRIMARY KEY, uploaded INTEGER NOT NULL, manifest TEXT NOT NULL) STRICT;
 
--- The last revision that succeeded on all of a pool.
-CREATE TABLE pools (name TEXT PRIMARY KEY, revision TEXT NOT NULL REFERENCES revisions) STRICT;
+-- The last revision that succeeded on all of a pool, and the last that did so in an `up`.
+CREATE TABLE pools (name TEXT PRIMARY KEY, revision TEXT REFERENCES revisions, machines TEXT REFERENCES revisions) STRICT;
+
+CREATE TABLE history (
+    number INTEGER PRIMARY KEY,
+    revision TEXT NOT NULL REFERENCES revisions,
+    at INTEGER NOT NULL,
+    operator TEXT NOT NULL,
+    command TEXT NOT NULL,
+    ok INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE rollouts (job TEXT PRIMARY KEY, rollout TEXT NOT NULL) STRICT;
 
 CREATE TABLE intents (at INTEGER NOT NULL, steps TEXT NOT NULL) STRICT;
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use saltern_common::{JobId, NodeId};
+use saltern_compile::cluster::Alert;
 use saltern_compile::custom::Moment;
 use saltern_plan::{Action, Round, Slot, State};
 
@@ -26,6 +27,8 @@ const RECONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 #[derive(Default)]
 struct Outcome {
     job: Option<JobId>,
+    /// The last round's.
+    configuration: Option<Arc<Configuration>>,
     results: Results,
 }
 
@@ -79,10 +82,14 @@ impl Survey<'_> {
             }
             Goal::Node(_, node) => store.set_hold(std::slice::from_ref(node), None)?,
             Goal::TakeOver => return Ok(()),
+            Goal::Heal { .. } => {}
             Goal::Up if self.machines.is_none() && self.master.deployment()?.is_some() => {
                 return Ok(());
             }
-            Goal::Down if self.master.deployment()?.is_some() => {}
+            Goal::Down if let Some(deployed) = self.master.deployment()? => {
+                store.abandon_cluster()?;
+                store.set(Setting::Deployment, Some(deployed.unhealed()))?;
+            }
             goal => {
                 store.set(
                     Setting::Deployment,
@@ -100,11 +107,7 @@ impl Survey<'_> {
         }
         self.unwanted.iter().rev().try_for_each(|(name, record)| store.put_custom(name, record))?;
         if self.machines.is_some() {
-            let resumed: Vec<_> = plan
-                .actions()
-                .filter_map(|it| if let Action::Resume(id) = it { Some(id.as_str()) } else { None })
-                .collect();
-            store.reconcile(&plan.resources, &self.present, &resumed)?;
+            store.reconcile(&plan.resources, &self.present, &self.open_launches)?;
             self.master.record_instances(|store| {
                 store.put_instances(&[&plan.outgoing[..], &plan.kept].concat())
             })?;
@@ -116,6 +119,7 @@ impl Survey<'_> {
         let is_due = match self.intent.goal {
             Goal::Up => true,
             Goal::Node(verb, _) => verb != NodeVerb::Stop && moment > Moment::BeforeMachines,
+            Goal::Heal { .. } => moment > Moment::BeforeMachines,
             Goal::Down | Goal::TakeOver => false,
         };
         if !is_due || self.revision.project.resources()?.is_empty() {
@@ -140,8 +144,11 @@ impl Survey<'_> {
         let (mut executor, mut outcome) =
             (machines.executor(&self.plan, &journal).await?, Outcome::default());
         for (number, round) in self.plan.rounds.iter().enumerate() {
-            let members = self.master.members(&self.master.store.instances()?)?;
-            executor.execute(&round.before).await?;
+            let members = self.master.current_members()?;
+            let way = self.make_way(&round.before).await?;
+            let done = executor.execute(&round.before).await;
+            self.forget_departed().and(done)?;
+            drop(way);
             if round
                 .before
                 .iter()
@@ -170,16 +177,47 @@ impl Survey<'_> {
                         ),
                     );
                 }
-                return Ok(outcome);
+                break;
             }
+            let _way = self.make_way(&round.after).await?;
             executor.execute(&round.after).await?;
         }
-        if matches!(self.intent.goal, Goal::Up | Goal::Down | Goal::Node(NodeVerb::Remove, _)) {
-            self.master.store.forget_departed_nodes(&Vec::from_iter(
-                self.desired.nodes.keys().map(ToString::to_string),
-            ))?;
+        if self.plan.rounds.len() > 1
+            && !self.is_sound(&outcome.results)
+            && self.intent.goal.nodes().is_none()
+        {
+            self.master.alert(
+                Alert::Halted,
+                None,
+                "`up` has halted before all its machines were changed".to_owned(),
+            );
+        }
+        if let Some(configuration) =
+            outcome.configuration.as_ref().filter(|_| self.intent.goal == Goal::Up)
+        {
+            configuration.conclude(&outcome.results)?;
+            let mut whole = configuration.whole_pools(&outcome.results)?.into_iter();
+            whole.try_for_each(|pool| {
+                self.master.store.set_pool_machines(pool, self.revision.hash)
+            })?;
         }
         Ok(outcome)
+    }
+
+    /// A node that has no instance, and is to get none, is a member no more.
+    fn forget_departed(&self) -> Result<()> {
+        let (store, goal) = (&self.master.store, &self.intent.goal);
+        let present: HashSet<_> = store.instances()?.into_iter().map(|it| it.slot).collect();
+        let mut slots: Vec<_> =
+            store.instances_and_vacancies()?.into_iter().map(|it| it.slot).collect();
+        slots.retain(|slot| !present.contains(slot) && !self.desired.nodes.contains_key(slot));
+        let is_concerned = |name: &String| match goal {
+            Goal::Node(NodeVerb::Remove, node) => node.as_str() == name,
+            goal => goal.nodes().is_none(),
+        };
+        store.forget_nodes(&Vec::from_iter(
+            slots.iter().map(ToString::to_string).filter(is_concerned),
+        ))
     }
 
     /// Gives the nodes that it has seen to.
@@ -202,7 +240,7 @@ impl Survey<'_> {
         let holds = master.store.holds()?;
         let mut targets = match (&round.disturbs, goal) {
             (Some(slot), _) => vec![name(slot)?],
-            (None, Goal::Node(_, node)) => vec![node.clone()],
+            (None, goal) if let Some(nodes) = goal.nodes() => nodes.to_vec(),
             (None, _) => fleet.members().iter().map(|member| member.id.clone()).collect(),
         };
         targets.retain(|node| {
@@ -213,15 +251,16 @@ impl Survey<'_> {
         if targets.is_empty() {
             return Ok(targets);
         }
-        let configuration = Configuration::new(master, revision, fleet, Purpose::Push, self.caller)
-            .into_job(&goal.to_string(), &targets)?;
+        let mut configuration =
+            Configuration::new(master, revision, fleet, Purpose::Push, self.caller);
+        configuration.no_drain = self.intent.no_drain;
+        configuration.spared = later;
+        let configuration = configuration.into_job(&goal.to_string(), &targets)?;
         let results =
             configuration.roll_out(self.deadlines(round, &targets)?, Some(machines)).await?;
         outcome.job.get_or_insert(configuration.report(Results::new()).job);
+        outcome.configuration = Some(configuration);
         results.into_iter().for_each(|(node, result)| outcome.add(node, result));
-        if *goal == Goal::Up && later.iter().all(|node| outcome.results.contains_key(node)) {
-            configuration.approve_beyond(&outcome.results)?;
-        }
         Ok(targets)
     }
 

@@ -9,8 +9,8 @@ use saltern_compile::Fleet;
 use saltern_compile::custom::{Moment, Outputs};
 use saltern_plan::graph::Graph;
 use saltern_plan::{
-    Action, Desired, Instance, NODE, Observed, Options, Pins, Plan, Policy, Round, Situation, Slot,
-    State, Step, Verb,
+    Action, Desired, Instance, Launch, NODE, Observed, Options, Pins, Plan, Policy, Round,
+    Situation, Slot, State, Step, Verb,
 };
 
 use crate::control::{Goal, Intent, KeyState, NodeVerb, Usage};
@@ -32,6 +32,8 @@ pub struct Survey<'a> {
     pub desired: Desired,
     /// The IDs of all the resources that are there.
     pub present: HashSet<String>,
+    /// The interrupted launches that are recent enough to be resumed, by this plan or a later one.
+    pub open_launches: Vec<String>,
     /// The custom resources' outputs, as far as they are sure to hold.
     pub outputs: Outputs,
     /// The custom resources' steps, before the machines' and after them.
@@ -47,12 +49,25 @@ impl<'a> Survey<'a> {
         // All but these go by the last `up`, and by the files only if the store knows of none.
         let deployed =
             master.deployment()?.filter(|_| !matches!(intent.goal, Goal::Up | Goal::TakeOver));
-        let revision = deployed.as_ref().map(|it| it.revision).or(intent.revision);
+        let is_healing = matches!(intent.goal, Goal::Heal { .. });
+        let revision =
+            deployed.as_ref().filter(|_| !is_healing).map(|it| it.revision).or(intent.revision);
         let revision =
             master.revision(revision.context("the cluster is not up; run `saltern up`")?)?;
         master.check_identity(&revision.project, None)?;
-        let (machines, plan, pins, desired, present, outputs, early, late, unwanted, others) =
-            Default::default();
+        let (
+            machines,
+            plan,
+            pins,
+            desired,
+            present,
+            open_launches,
+            outputs,
+            early,
+            late,
+            unwanted,
+            others,
+        ) = Default::default();
         let mut survey = Self {
             master,
             caller,
@@ -63,6 +78,7 @@ impl<'a> Survey<'a> {
             pins,
             desired,
             present,
+            open_launches,
             outputs,
             early,
             late,
@@ -97,6 +113,7 @@ impl<'a> Survey<'a> {
         match self.intent.goal {
             Goal::Up if self.machines.is_none() => {}
             Goal::Up => {
+                self.master.check_rules(&self.revision, &fleet)?;
                 for moment in [Moment::AfterLaunch, Moment::AfterHealth]
                     .into_iter()
                     .take(if self.intent.no_wait { 1 } else { 2 })
@@ -106,6 +123,14 @@ impl<'a> Survey<'a> {
                 }
                 self.unwanted = self.customs().unwanted(false)?;
                 self.outputs = fleet.resources;
+            }
+            Goal::Node(NodeVerb::Remove, ref node) => {
+                let mut members = self.master.current_members()?;
+                members.retain(|member| member.id != *node);
+                self.master.check_rules(
+                    &self.revision,
+                    &Fleet::new(Some(self.revision.project.cluster()), members).foreseeing(),
+                )?;
             }
             Goal::Down => {
                 // Only machines with this master's tags show that what `read` finds is this project's.
@@ -117,7 +142,7 @@ impl<'a> Survey<'a> {
                 self.unwanted.extend(self.customs().unwanted(true)?);
                 self.early.clear();
             }
-            Goal::TakeOver | Goal::Node(..) => self.early.clear(),
+            Goal::TakeOver | Goal::Node(..) | Goal::Heal { .. } => self.early.clear(),
         }
         self.late.extend(self.unwanted.iter().map(customs::removal));
         Ok(())
@@ -135,6 +160,7 @@ impl<'a> Survey<'a> {
         let (mut situation, mut desired, pins) =
             machines.look(!matches!(goal, Goal::Down | Goal::TakeOver), self.caller).await?;
         let present = situation.found.resources.iter().map(|it| it.id.clone()).collect();
+        let open_launches = situation.unanswered().iter().map(|it| it.id.clone()).collect();
         let mut options = Options { delete_data: self.intent.delete_data, ..Options::default() };
         if *goal != Goal::Down {
             self.add_policies(&mut options, &desired)?;
@@ -143,12 +169,10 @@ impl<'a> Survey<'a> {
             Goal::TakeOver => return self.plan_take_over().await,
             Goal::Node(NodeVerb::Stop, node) => stop(&self.instance_of(node)?),
             _ => {
-                match goal {
-                    Goal::Up => self.check_ownership(machines, &situation).await?,
-                    Goal::Node(verb, node) => {
-                        self.narrow(*verb, node, (&mut situation, &mut desired, &mut options))?
-                    }
-                    _ => {}
+                if let Some(nodes) = goal.nodes() {
+                    self.narrow(nodes, &mut situation, &mut desired, &mut options)?;
+                } else if *goal == Goal::Up {
+                    self.check_ownership(machines, &situation).await?;
                 }
                 saltern_plan::plan(machines.provider.kinds(), &desired, &situation, &options)?
             }
@@ -166,7 +190,8 @@ impl<'a> Survey<'a> {
         }
         plan.notes.extend(machines.read(machines.provider.check(&plan)).await?);
         machines.minions(&plan).await?;
-        (self.plan, self.pins, self.desired, self.present) = (plan, pins, desired, present);
+        (self.plan, self.pins, self.desired, self.present, self.open_launches) =
+            (plan, pins, desired, present, open_launches);
         Ok(())
     }
 
@@ -222,7 +247,7 @@ impl<'a> Survey<'a> {
     }
 
     fn instance_of(&self, node: &NodeId) -> Result<Instance> {
-        let mut instances = self.master.store.instances()?;
+        let mut instances = self.master.store.instances_and_vacancies()?;
         instances.retain(|it| it.slot.to_string() == node.as_str());
         Ok(instances.pop().ok_or_else(|| {
             Usage(format!("Saltern has made no node {node}; `saltern status` lists them"))
@@ -231,31 +256,52 @@ impl<'a> Survey<'a> {
 
     fn narrow(
         &self,
-        verb: NodeVerb,
-        node: &NodeId,
-        (situation, desired, options): (&mut Situation, &mut Desired, &mut Options),
+        nodes: &[NodeId],
+        situation: &mut Situation,
+        desired: &mut Desired,
+        options: &mut Options,
     ) -> Result<()> {
+        let slots = nodes
+            .iter()
+            .map(|node| Ok(self.instance_of(node)?.slot))
+            .collect::<Result<BTreeSet<_>>>()?;
+        let is_shared = |launch: &Launch| {
+            launch.slots().any(|it| slots.contains(&it))
+                && launch.slots().any(|it| !slots.contains(&it))
+        };
         ensure!(
-            self.master.store.unanswered_launches()?.is_empty(),
+            !situation.unanswered().iter().any(is_shared),
             "a launch was interrupted; first run `saltern up`"
         );
-        let slot = self.instance_of(node)?.slot;
-        situation.narrow(desired, &BTreeSet::from([slot.clone()]));
-        options.held.clear();
-        match verb {
-            NodeVerb::Replace => drop(options.replace.insert(slot)),
-            NodeVerb::Remove => {
+        situation.narrow(desired, &slots);
+        let is_removal = matches!(self.intent.goal, Goal::Node(NodeVerb::Remove, _));
+        if let Some(slot) =
+            slots.iter().find(|slot| !desired.nodes.contains_key(slot) && !is_removal)
+        {
+            bail!("the files that this goes by have no node {slot}; run `saltern up`");
+        }
+        match &self.intent.goal {
+            Goal::Heal { replace, .. } => {
+                let is_meant =
+                    |slot: &Slot| replace.iter().any(|node| node.as_str() == slot.to_string());
+                options.replace = slots.into_iter().filter(is_meant).collect();
+                return Ok(());
+            }
+            Goal::Node(NodeVerb::Replace, _) => options.replace = slots,
+            Goal::Node(NodeVerb::Remove, node) => {
                 // What is the node's alone is named after it.
-                let is_own = |name: &str| name.split('.').next() == Some(node.as_str());
-                desired.resources.retain(|address, _| !is_own(&address.name));
+                desired
+                    .resources
+                    .retain(|address, _| address.name.split('.').next() != Some(node.as_str()));
                 desired.nodes.clear();
                 options
                     .pools
-                    .entry(slot.pool)
-                    .and_modify(|policy| policy.count = policy.count.saturating_sub(1));
+                    .values_mut()
+                    .for_each(|policy| policy.count = policy.count.saturating_sub(1));
             }
-            NodeVerb::Start | NodeVerb::Stop => {}
+            _ => {}
         }
+        options.held.clear();
         Ok(())
     }
 

@@ -1,0 +1,154 @@
+//! The DC/OS roles. The installer cannot be had, so `tests/dcos-standin` keeps its contract.
+
+use saltern_ec2_standin::podman::podman;
+
+use crate::providers::{OnDocker, on_docker};
+use crate::rig::{Project, in_repository, node_image};
+
+fn project() -> Project {
+    let project = Project::init("dcos");
+    let installer =
+        std::fs::read_to_string(in_repository("tests/dcos-standin/dcos_generate_config.sh"))
+            .unwrap();
+    for version in ["2.1.0", "2.2.1"] {
+        let (file, text) = (project.path(version), installer.replace("@VERSION@", version));
+        project.write(version, &text);
+        project.set(&[&format!(
+            "dcos.installers.\"{version}\"={{ url = \"file://{}\", sha256 = \"{}\" }}",
+            file.display(),
+            saltern_common::Hash::of(text)
+        )]);
+    }
+    project.set(&[
+        "provider=docker",
+        "dcos.version=2.1.0",
+        "agents=2",
+        "dcos.config.check_time=false",
+        "dcos.config.resolvers=[]",
+    ]);
+    project
+}
+
+/// What the nodes' stand-ins have noted since it was last asked for, in order.
+fn events(project: &Project) -> Vec<String> {
+    let nodes = project.json(&[
+        "run",
+        "*",
+        "--",
+        "touch /var/log/dcos-standin; cat /var/log/dcos-standin; : > /var/log/dcos-standin",
+    ])["nodes"]
+        .take();
+    let mut lines: Vec<_> = nodes
+        .as_object()
+        .unwrap()
+        .values()
+        .flat_map(|node| node["stdout"].as_str().unwrap().lines())
+        .collect();
+    lines.sort();
+    lines.iter().map(|line| line.split_once(' ').unwrap().1.to_owned()).collect()
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn dcos_is_installed_grown_drained_and_upgraded_in_order() {
+    let OnDocker { project, .. } = &on_docker(project());
+    let image = format!("localhost/saltern-dcos:{}", fastrand::u32(..));
+    let context = in_repository("tests/dcos-standin");
+    podman(&[
+        "build",
+        "--network=none",
+        "--layers=false",
+        &format!("--build-arg=BASE={}", node_image()),
+        "--tag",
+        &image,
+        context.to_str().unwrap(),
+    ])
+    .unwrap();
+    project.set(&[&format!("docker.image={image}")]);
+    let up = || project.saltern(&["up", "--yes", "--allow-destroy"]);
+    up().exits(1).says("DC/OS runs on centos-7 and rhel-7, and bootstrap-01 has debian 12");
+
+    project.set(&["dcos.systems=[\"debian-12\"]"]);
+    up().ok().says("7 nodes healthy");
+    let installed = events(project);
+    let steps: Vec<_> = installed
+        .iter()
+        .filter(|it| it.starts_with("master"))
+        .map(|it| it.split(' ').nth(1).unwrap())
+        .collect();
+    assert_eq!(
+        steps,
+        ["install", "install", "install", "healthy", "healthy", "healthy"],
+        "masters go together"
+    );
+    assert!(
+        installed.len() == 12 && installed[..4].iter().all(|it| it.starts_with("master")),
+        "agents come after them: {installed:?}"
+    );
+    up().ok().says("0 resources changed");
+
+    project.set(&["agents=3"]);
+    up().ok();
+    assert_eq!(events(project), ["agent-03 install 2.1.0", "agent-03 healthy"]);
+    let address = |node: &str| {
+        project.json(&["status"])["nodes"][node]["address"].as_str().unwrap().to_owned()
+    };
+    let (agent, master) = (address("agent-03"), address("master-02"));
+    project.set(&["agents=2"]);
+    up().ok();
+    assert_eq!(events(project), [format!("master-01 drained agent-{agent}")]);
+    project.saltern(&["node", "replace", "master-02", "--yes"]).ok();
+    assert_eq!(
+        (address("master-02"), events(project)),
+        (master, vec!["master-02 install 2.1.0".to_owned(), "master-02 healthy".to_owned()])
+    );
+
+    project.saltern(&["run", "master-02", "--", "touch /broken"]).ok();
+    project.set(&["dcos.version=2.2.1", "pool.master.vars.dcos.timeout=15s"]);
+    project.saltern(&["apply"]).exits(1).says("halted at master-02");
+    assert_eq!(
+        events(project),
+        ["master-01 upgrade 2.2.1", "master-01 healthy", "master-02 upgrade 2.2.1"]
+    );
+    project.saltern(&["run", "master-02", "--", "rm /broken"]).ok();
+    project.set(&["pool.master.vars.dcos.timeout=5m"]);
+    project.saltern(&["apply"]).ok();
+    let rest = ["master-03", "agent-01", "agent-02", "public-01"]
+        .map(|node| [format!("{node} upgrade 2.2.1"), format!("{node} healthy")]);
+    assert_eq!(events(project), [vec!["master-02 healthy".to_owned()], rest.concat()].concat());
+
+    let nodes = project.json(&["status"])["nodes"].take();
+    podman(&["rm", "--force", "--time=0", nodes["agent-01"]["instance"].as_str().unwrap()])
+        .unwrap();
+    crate::rig::wait_until("the agent is healed", || {
+        project.read(".saltern/master.log").contains("agent-01 healed")
+    });
+    assert_eq!(events(project), ["agent-01 install 2.2.1", "agent-01 healthy"]);
+    project.saltern(&["down", "--yes"]).ok();
+    podman(&["rmi", &image]).unwrap();
+}
+
+#[test]
+fn what_the_installer_would_refuse_or_ignore_is_refused_offline() {
+    let project = project();
+    let refusals = [
+        ("provider=sandbox", "cannot run on a sandbox node"),
+        ("dcos.config.oauth_enable=false", "the installer would ignore `oauth_enable`"),
+        ("pool.master.count=2", "odd number"),
+        ("pool.master.count=11", "at most nine"),
+        ("dcos.version=1.13.0", "say where the installer is"),
+        ("dcos.config.resolvers=[\"198.51.100.2\"]", "a resolver is an IPv4 address"),
+        ("dcos.config.enable_ipv6=false", "dcos_l4lb_enable_ipv6"),
+        ("dcos.config.master_discovery=master_http_loadbalancer", "needs num_masters"),
+        ("dcos.config.exhibitor_storage_backend=zookeeper", "needs nodes with the role zookeeper"),
+    ];
+    for (setting, why) in refusals {
+        project.saltern(&["set", setting]).exits(2).says(why);
+    }
+    project.set(&[
+        "pool.zk.count=3",
+        "pool.zk.roles=[\"zookeeper\"]",
+        "dcos.config.exhibitor_storage_backend=zookeeper",
+    ]);
+    project.saltern(&["check"]).ok();
+}
