@@ -18,6 +18,7 @@ if [ -x /lib/systemd/systemd ] && [ -w /sys/fs/cgroup ]; then
     exec /lib/systemd/systemd
 fi
 
+# shellcheck disable=SC2172 # the container's stop signal has no name that every shell knows
 trap 'kill -TERM -1; wait; exit 0' 37 TERM
 while :; do
     saltern-minion &

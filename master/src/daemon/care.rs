@@ -39,13 +39,15 @@ pub enum Occasion {
     Removal,
 }
 
+type Setting = (Arc<Loaded>, Arc<Fleet>);
+
 /// It serves one command, and keeps what it has compiled for that long.
 pub struct Care {
     master: Arc<Master>,
     caller: Caller,
     /// For a node of which the store knows none.
     fallback: Hash,
-    fleets: Mutex<HashMap<Hash, (Arc<Loaded>, Arc<Fleet>)>>,
+    fleets: Mutex<HashMap<Hash, Setting>>,
     checks: Mutex<HashMap<(NodeId, Hash), Catalog>>,
 }
 
@@ -74,7 +76,7 @@ impl Care {
         })
     }
 
-    fn setting(&self, revision: Hash) -> Result<(Arc<Loaded>, Arc<Fleet>)> {
+    fn setting(&self, revision: Hash) -> Result<Setting> {
         let mut fleets = self.fleets.lock();
         if let Some(known) = fleets.get(&revision) {
             return Ok(known.clone());

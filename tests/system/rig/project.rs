@@ -140,7 +140,9 @@ impl Project {
             let pids = super::processes_of(&folder)
                 .into_keys()
                 .map(|pid| nix::unistd::Pid::from_raw(pid as i32));
-            pids.map(|pid| nix::sys::signal::kill(pid, nix::sys::signal::SIGKILL)).count() == 0
+            pids.filter(|pid| nix::sys::signal::kill(*pid, nix::sys::signal::SIGKILL).is_ok())
+                .count()
+                == 0
         });
         std::fs::rename(
             self.on(node, "/data"),

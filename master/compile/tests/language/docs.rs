@@ -33,9 +33,9 @@ fn every_example_compiles() {
         "presto.md",
         "ec2.md",
         "machines.md",
-"rollouts.md",
-"zookeeper.md",
-"dcos.md",
+        "rollouts.md",
+        "zookeeper.md",
+        "dcos.md",
     ] {
         let text = page(name);
         let mut files = AROUND.to_vec();
