@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Hash;
 use crate::content::Content;
 use crate::resources::Spec;
 use crate::values::{Period, is_default};
@@ -11,9 +12,16 @@ use crate::values::{Period, is_default};
 #[serde(deny_unknown_fields)]
 pub struct Catalog {
     pub resources: Vec<Resource>,
+    /// A node keeps the last catalog that has one. With no resources, this stands for that catalog.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub digest: Option<Hash>,
 }
 
 impl Catalog {
+    pub fn new(resources: Vec<Resource>) -> Self {
+        Self { resources, digest: None }
+    }
+
     /// All that the node may fetch for this catalog.
     pub fn contents(&self) -> impl Iterator<Item = &Content> {
         self.resources.iter().filter_map(|resource| resource.spec.content())

@@ -16,6 +16,10 @@ impl Hash {
         hasher.finish().0
     }
 
+    pub fn of_json(value: &impl serde::Serialize) -> Self {
+        Self::of(serde_json::to_vec(value).expect("the value has only text for keys"))
+    }
+
     /// Hashes a stream, and counts its bytes.
     pub fn of_reader(reader: impl Read) -> io::Result<(Self, u64)> {
         Self::copy(reader, io::sink())

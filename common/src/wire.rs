@@ -135,6 +135,9 @@ pub enum Reply {
         mode: Mode,
     },
     Ran(Ran),
+    /// It has no catalog with that digest, and has done nothing.
+    UnknownCatalog,
+    /// Only the resources of which there is something to say.
     Applied {
         reports: Vec<ResourceReport>,
         cancelled: bool,

@@ -11,10 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::connection::Minion;
-use crate::harness::Engine;
-use crate::identity::Identity;
 use crate::install::install;
-use crate::jobs::Jobs;
 use crate::{Host, Sandbox, services};
 
 const DEFAULT_FILE: &str = "/etc/saltern/minion.toml";
@@ -145,16 +142,13 @@ fn prepare(settings: Settings) -> Result<(Minion, File)> {
     let lock = File::create(data_dir.join("minion.lock"))
         .with_context(|| format!("cannot write in {}", data_dir.display()))?;
     lock.try_lock().with_context(|| format!("another minion is using {}", data_dir.display()))?;
-    let minion = Minion {
+    let mut minion = Minion::open(
         masters,
         master_fingerprint,
         wanted_id,
-        token: settings.token,
-        instance: settings.instance,
-        session: Hash::random(),
-        identity: Identity::open(&data_dir)?,
-        jobs: Jobs::open(Engine::new(Host::new(data_dir, settings.sandbox)))?,
-    };
+        Host::new(data_dir, settings.sandbox),
+    )?;
+    (minion.token, minion.instance) = (settings.token, settings.instance);
     Ok((minion, lock))
 }
 

@@ -10,23 +10,26 @@ use saltern_common::wire::{Hello, PROTOCOL_VERSION, Verdict};
 use saltern_common::{Hash, InstanceId, NodeId, frame, tls};
 use tracing::{info, warn};
 
-use crate::facts;
+use crate::harness::Engine;
 use crate::identity::Identity;
 use crate::jobs::Jobs;
+use crate::{Host, facts};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Minion {
-    pub masters: Vec<String>,
-    pub master_fingerprint: Hash,
-    pub wanted_id: NodeId,
+    masters: Vec<String>,
+    master_fingerprint: Hash,
+    wanted_id: NodeId,
     pub token: Option<String>,
     pub instance: Option<InstanceId>,
-    pub identity: Identity,
-    pub jobs: Arc<Jobs>,
-    pub session: Hash,
+    /// Without one, each connection gets its own.
+    pub endpoint: Option<Endpoint>,
+    identity: Identity,
+    pub(crate) jobs: Arc<Jobs>,
+    session: Hash,
 }
 
 /// Says goodbye however the session ends, so that the master knows at once.
@@ -39,6 +42,27 @@ impl Drop for Session {
 }
 
 impl Minion {
+    pub fn open(
+        masters: Vec<String>,
+        master_fingerprint: Hash,
+        wanted_id: NodeId,
+        host: Host,
+    ) -> Result<Self> {
+        let (identity, session) = (Identity::open(&host.data_dir)?, Hash::random());
+        let (token, instance, endpoint) = Default::default();
+        Ok(Self {
+            masters,
+            master_fingerprint,
+            wanted_id,
+            token,
+            instance,
+            endpoint,
+            identity,
+            jobs: Jobs::open(Engine::new(host))?,
+            session,
+        })
+    }
+
     pub async fn stay_connected(&self) {
         info!("this minion's key is {}", self.identity.fingerprint());
         let mut pause = SHORTEST_PAUSE;
@@ -95,8 +119,9 @@ impl Minion {
         };
         let certificate = self.identity.certificate()?;
         let config = tls::minion_config(self.master_fingerprint, certificate, &self.identity.key)?;
-        let connecting =
-            Endpoint::client((local, 0).into())?.connect_with(config, master, tls::MASTER_NAME)?;
+        let endpoint =
+            self.endpoint.clone().map_or_else(|| Endpoint::client((local, 0).into()), Ok)?;
+        let connecting = endpoint.connect_with(config, master, tls::MASTER_NAME)?;
         let connected = tokio::time::timeout(DIAL_TIMEOUT, connecting).await;
         Ok(Session(connected.ok().context("no answer; is the master up, and UDP open to it?")??))
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use saltern_common::durable::if_found;
@@ -16,10 +17,15 @@ const CUSTOM_FOLDER: &str = "etc/saltern/facts.d";
 const CUSTOM_LIMIT: u64 = 64 << 10;
 
 pub fn gather(host: &Host) -> Result<Facts> {
-    let wanted = RefreshKind::nothing()
-        .with_memory(MemoryRefreshKind::nothing().with_ram())
-        .with_cpu(CpuRefreshKind::nothing());
-    let system = System::new_with_specifics(wanted)?;
+    static MODEL: LazyLock<Option<String>> = LazyLock::new(|| {
+        let system =
+            System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()))
+                .ok()?;
+        Some(system.cpus().first()?.brand().to_owned())
+    });
+    let system = System::new_with_specifics(
+        RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
+    )?;
     let limit = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
     let sandbox = host.sandbox.as_ref();
     Ok(Facts {
@@ -29,7 +35,7 @@ pub fn gather(host: &Host) -> Result<Facts> {
         arch: std::env::consts::ARCH.to_owned(),
         cpu: Cpu {
             count: std::thread::available_parallelism().map_or(1, usize::from),
-            model: system.cpus().first().map(|cpu| cpu.brand().to_owned()).unwrap_or_default(),
+            model: MODEL.clone().unwrap_or_default(),
         },
         memory: sandbox.map_or(system.total_memory().min(limit), |sandbox| sandbox.memory),
         disks: disks(),

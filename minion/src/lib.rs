@@ -19,6 +19,7 @@ mod services;
 
 use std::process::ExitCode;
 
+pub use connection::Minion;
 pub use host::{Host, Sandbox};
 pub use process::Process;
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
+use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use saltern_common::NodeId;
@@ -10,6 +11,7 @@ use wildmatch::WildMatch;
 
 use crate::cluster::{Cluster, ShortName};
 use crate::custom::Outputs;
+use crate::template::Shared;
 use crate::value::{Data, Reads, Value};
 
 /// From the range that is set aside for documentation.
@@ -114,8 +116,8 @@ impl Member {
 pub struct Fleet {
     members: Vec<Member>,
     places: HashMap<NodeId, usize>,
-    values: Vec<Value>,
-    pub(crate) pools: Value,
+    view: OnceLock<(Vec<Value>, Value)>,
+    pub(crate) shared: Shared,
     peers: Mutex<HashMap<String, Value>>,
     /// It only stands in for the real fleet, in an offline check.
     pub(crate) has_unknown_members: bool,
@@ -143,26 +145,37 @@ impl Fleet {
             }
         }
         members.sort_by(|a, b| (&a.pool, a.index, &a.id).cmp(&(&b.pool, b.index, &b.id)));
-        let values: Vec<_> = members.iter().map(|member| member.value(cluster)).collect();
-        let mut pools: BTreeMap<_, Vec<_>> = cluster
-            .iter()
-            .flat_map(|it| it.pool.keys())
-            .map(|name| (name.as_str(), Vec::new()))
-            .collect();
-        for (member, value) in members.iter().zip(&values) {
-            member
-                .pool
-                .as_deref()
-                .and_then(|pool| pools.get_mut(pool))
-                .into_iter()
-                .for_each(|pool| pool.push(value.clone()));
-        }
-        let pools = Value::table(pools.into_iter().map(|(name, nodes)| (name, nodes.into())))
-            .reading(Reads::MEMBERS);
         let places =
             members.iter().enumerate().map(|(place, member)| (member.id.clone(), place)).collect();
-        let (peers, has_unknown_members, resources, foresees) = Default::default();
-        Self { members, places, values, pools, peers, has_unknown_members, resources, foresees }
+        let (view, peers, shared, has_unknown_members, resources, foresees) = Default::default();
+        Self { members, places, view, peers, shared, has_unknown_members, resources, foresees }
+    }
+
+    /// Each member as a template sees it, and `pools`. Most commands need neither.
+    fn view(&self, cluster: &Cluster) -> &(Vec<Value>, Value) {
+        self.view.get_or_init(|| {
+            let values: Vec<_> =
+                self.members.iter().map(|member| member.value(Some(cluster))).collect();
+            let mut pools: BTreeMap<_, Vec<_>> =
+                cluster.pool.keys().map(|name| (name.as_str(), Vec::new())).collect();
+            for (member, value) in self.members.iter().zip(&values) {
+                member
+                    .pool
+                    .as_deref()
+                    .and_then(|pool| pools.get_mut(pool))
+                    .into_iter()
+                    .for_each(|pool| pool.push(value.clone()));
+            }
+            (
+                values,
+                Value::table(pools.into_iter().map(|(name, nodes)| (name, nodes.into())))
+                    .reading(Reads::MEMBERS),
+            )
+        })
+    }
+
+    pub(crate) fn pools(&self, cluster: &Cluster) -> Value {
+        self.view(cluster).1.clone()
     }
 
     pub fn with_resources(self, resources: Outputs) -> Self {
@@ -183,14 +196,14 @@ impl Fleet {
         self.places.get(id).map(|place| &self.members[*place])
     }
 
-    /// Made once, and shared by every node that asks.
+    /// Made once, and shared by every node that asks. A scope has asked for `pools` by then.
     pub(crate) fn peers(&self, role: &str) -> Value {
         let make = || {
             let glob = WildMatch::new(role);
             let peers = self
                 .members
                 .iter()
-                .zip(&self.values)
+                .zip(self.view.get().into_iter().flat_map(|(values, _)| values))
                 .filter(|(member, _)| member.roles.iter().any(|role| glob.matches(role)));
             let unknown =
                 self.has_unknown_members && peers.clone().any(|(member, _)| member.pool.is_none());

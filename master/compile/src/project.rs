@@ -186,7 +186,8 @@ impl Project {
         let vars = self.vars(&states, None);
         let mut scope = Scope::new(&self.library, &vars);
         scope.fleet = Some(fleet);
-        scope.values = vec![("cluster", self.cluster_value()), ("pools", fleet.pools.clone())];
+        scope.values =
+            vec![("cluster", self.cluster_value()), ("pools", fleet.pools(self.cluster()))];
         scope.resources = Some(self.resources_in_view(&fleet.resources, true, Moment::AfterHealth));
         let rendered = render(&scope);
         scope.problems().unless_errors(rendered)
@@ -319,7 +320,7 @@ impl Project {
         scope.values = vec![
             ("node", member.value(Some(self.cluster()))),
             ("facts", facts.map_or_else(placeholder_facts, facts_value)),
-            ("pools", fleet.pools.clone()),
+            ("pools", fleet.pools(self.cluster())),
             ("cluster", self.cluster_value()),
         ];
         scope

@@ -13,7 +13,7 @@ use crate::document::Node;
 use crate::fleet::Fleet;
 use crate::library::Library;
 use crate::secrets::InScope;
-use crate::template::Frame;
+use crate::template::{Frame, Lookup};
 use crate::value::{Data, Reads, Table, Value};
 use crate::vars::Var;
 
@@ -92,6 +92,8 @@ pub struct Scope<'a> {
     pub secrets: Option<InScope<'a>>,
     pub resources: Option<InView<'a>>,
     pub resources_read: RefCell<BTreeSet<String>>,
+    /// Kept while something is rendered that other nodes may take over.
+    pub lookups: RefCell<Option<Vec<Lookup>>>,
     memo: RefCell<HashMap<*const Var<'a>, Memo>>,
     problems: RefCell<Diagnostics>,
     steps: Cell<usize>,
@@ -100,8 +102,18 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn new(library: &'a Library, vars: &'a Var<'a>) -> Self {
-        let (values, fleet, secrets, resources, resources_read, memo, problems, steps, depth) =
-            Default::default();
+        let (
+            values,
+            fleet,
+            secrets,
+            resources,
+            resources_read,
+            lookups,
+            memo,
+            problems,
+            steps,
+            depth,
+        ) = Default::default();
         Self {
             library,
             vars,
@@ -110,6 +122,7 @@ impl<'a> Scope<'a> {
             secrets,
             resources,
             resources_read,
+            lookups,
             memo,
             problems,
             steps,
@@ -195,7 +208,7 @@ impl<'a> Scope<'a> {
         keys: &[String],
         span: &Span,
     ) -> Result<Option<Result<Value, Missing>>, Reported> {
-        Ok(match (name, &self.secrets) {
+        let found = match (name, &self.secrets) {
             ("vars", _) => Some(self.variable(keys, span)?),
             ("secrets", Some(secrets)) => Some(secrets.get(keys)),
             ("resources", _) => self.resources.as_ref().map(|resources| {
@@ -209,7 +222,17 @@ impl<'a> Scope<'a> {
                 .iter()
                 .find(|(known, _)| *known == name)
                 .map(|(_, value)| Missing::follow(value, name, keys)),
-        })
+        };
+        if let Some(lookups) = self.lookups.borrow_mut().as_mut()
+            && !lookups.iter().any(|(old_name, old_keys, _)| old_name == name && old_keys == keys)
+        {
+            lookups.push((
+                name.to_owned(),
+                keys.to_vec(),
+                found.as_ref().and_then(|it| it.as_ref().ok()).cloned(),
+            ));
+        }
+        Ok(found)
     }
 
     pub fn variable(

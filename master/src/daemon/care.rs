@@ -152,7 +152,7 @@ impl Care {
         let resources = checks
             .map(|it| Resource { sensitive: it.sensitive, ..Resource::new(it.id, it.spec) })
             .collect();
-        Ok(self.checks.lock().entry(key.clone()).or_insert(Catalog { resources }).clone())
+        Ok(self.checks.lock().entry(key.clone()).or_insert(Catalog::new(resources)).clone())
     }
 
     pub fn is_half_drained(&self, node: &NodeId) -> bool {

@@ -31,6 +31,8 @@ pub struct Link {
     /// What the catalogs under way on the node name. It may fetch nothing else.
     grants: Mutex<Vec<Contents>>,
     clone_seen: Mutex<Option<(IpAddr, Instant)>>,
+    /// Of the last catalog that it was sent.
+    pub digest: Mutex<Option<Hash>>,
 }
 
 /// Why a request has no answer of the kind that was wanted.
@@ -189,7 +191,7 @@ impl Links {
         connection: Connection,
     ) -> Arc<Link> {
         connection.set_receive_window(tls::NODE_WINDOW.into());
-        let (turn, grants, clone_seen) = Default::default();
+        let (turn, grants, clone_seen, digest) = Default::default();
         let link = Arc::new(Link {
             node: node.clone(),
             fingerprint,
@@ -198,6 +200,7 @@ impl Links {
             turn,
             grants,
             clone_seen,
+            digest,
         });
         let old = self.links.lock().insert(node.clone(), link.clone());
         old.iter().for_each(|old| old.connection.close(0u32.into(), b"its key connected again"));

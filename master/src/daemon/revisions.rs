@@ -39,7 +39,7 @@ pub struct Loaded {
 impl Master {
     /// Takes in a revision, asking only for the content that is new.
     pub(super) async fn upload(&self, revision: Revision, stream: &mut UnixStream) -> Result<Hash> {
-        let hash = Hash::of(serde_json::to_vec(&revision)?);
+        let hash = Hash::of_json(&revision);
         if !self.store.has_revision(hash)? {
             self.receive(revision.files.values().map(|file| file.content).collect(), stream)
                 .await?;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, ensure};
 use parking_lot::Mutex;
 use quinn::{Connection, RecvStream, SendStream};
+use saltern_common::catalog::Catalog;
 use saltern_common::wire::{Phase, Progress, Reply, Request, Task};
 use saltern_common::{JobId, frame};
 use tokio::sync::{broadcast, watch};
@@ -29,6 +30,7 @@ pub struct Jobs {
     ledger: Ledger,
     /// Held while the ledger is consulted, so that no job is started twice.
     running: Mutex<HashMap<JobId, Work>>,
+    last_catalog: Mutex<Catalog>,
 }
 
 /// Something under way, which any number of streams can follow.
@@ -93,7 +95,12 @@ fn or_failure(reply: Result<Reply>) -> Reply {
 impl Jobs {
     pub fn open(engine: Engine) -> Result<Arc<Self>> {
         let ledger = Ledger::open(engine.host.data_dir.join("jobs"))?;
-        Ok(Arc::new(Self { engine: Arc::new(engine), ledger, running: Mutex::default() }))
+        Ok(Arc::new(Self {
+            engine: Arc::new(engine),
+            ledger,
+            running: Mutex::default(),
+            last_catalog: Mutex::default(),
+        }))
     }
 
     pub fn kept(&self) -> Result<Vec<JobId>> {
@@ -123,9 +130,21 @@ impl Jobs {
     async fn carry_out(
         self: Arc<Self>,
         connection: Connection,
-        request: Request,
+        mut request: Request,
         send: &mut SendStream,
     ) -> Result<Arc<Reply>> {
+        if let Request::Preview(catalog)
+        | Request::Stage(catalog)
+        | Request::Job { task: Task::Commit(catalog), .. } = &mut request
+            && catalog.digest.is_some()
+        {
+            let mut last = self.last_catalog.lock();
+            match catalog.resources.is_empty() {
+                false => last.clone_from(catalog),
+                true if last.digest == catalog.digest => catalog.clone_from(&last),
+                true => return Ok(Reply::UnknownCatalog.into()),
+            }
+        }
         let (work, engine) = (Work::new(), self.engine.clone());
         let found = match request {
             Request::Ping => Found::Ended(Reply::Done),

@@ -9,6 +9,7 @@ use quinn::{Connection, SendStream};
 use saltern_common::catalog::Catalog;
 use saltern_common::frame;
 use saltern_common::hash::Hasher;
+use saltern_common::report::Outcome;
 use saltern_common::values::{AbsPath, Bytes, Command, Mode, Period};
 use saltern_common::wire::{Log, Phase, Program, Progress, Reply, Run};
 use tempfile::NamedTempFile;
@@ -29,8 +30,9 @@ pub(super) async fn apply(
 ) -> Result<Reply> {
     let apply = move || {
         let report = |progress| drop(work.progress.send(progress));
-        let reports =
+        let mut reports =
             engine.run(&catalog, phase, &FromMaster(connection), &report, work.cancel.clone())?;
+        reports.retain(|it| it.status != Outcome::Unchanged || it.message.is_some());
         Ok(Reply::Applied { reports, cancelled: work.cancel.is_cancelled() })
     };
     tokio::task::spawn_blocking(apply).await?

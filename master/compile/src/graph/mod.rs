@@ -94,7 +94,7 @@ pub fn arrange(drafts: Vec<Draft>, left_out: &LeftOut) -> Result<Catalog, Diagno
             sensitive: draft.sensitive,
         }
     };
-    Ok(Catalog { resources: order.into_iter().map(resource).collect() })
+    Ok(Catalog::new(order.into_iter().map(resource).collect()))
 }
 
 /// The selected drafts, what reacts to a change of theirs, and what the selected ones need.

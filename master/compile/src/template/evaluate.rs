@@ -42,7 +42,29 @@ struct Output {
     failed: bool,
 }
 
+/// `#each`, or `#with`.
+struct Block<'a> {
+    each: bool,
+    subject: &'a Span,
+    names: &'a [String],
+    body: &'a [Statement],
+    otherwise: &'a [Statement],
+    span: &'a Span,
+}
+
 impl Output {
+    fn of(write: impl FnOnce(&mut Self) -> Result<(), Reported>) -> Result<Value, Reported> {
+        let mut output =
+            Self { text: String::new(), sources: Data::Null.into(), opaque: false, failed: false };
+        write(&mut output)?;
+        let data = if output.opaque { Data::Opaque } else { Data::Text(output.text.into()) };
+        if output.failed {
+            Err(Reported)
+        } else {
+            Ok(Value::from(data).derived_from(&output.sources))
+        }
+    }
+
     fn note(&mut self, source: &Value) {
         self.sources = self.sources.clone().derived_from(source);
         self.opaque |= source.is_opaque();
@@ -89,19 +111,7 @@ impl Scope<'_> {
     }
 
     pub fn render(&self, template: &Template, frame: &Frame) -> Result<Value, Reported> {
-        let mut output = Output {
-            text: String::new(),
-            sources: Data::Null.into(),
-            opaque: false,
-            failed: false,
-        };
-        self.statements(&template.statements, &template.span, frame, &mut output)?;
-        let data = if output.opaque { Data::Opaque } else { Data::Text(output.text.into()) };
-        if output.failed {
-            Err(Reported)
-        } else {
-            Ok(Value::from(data).derived_from(&output.sources))
-        }
+        Output::of(|output| self.statements(&template.statements, &template.span, frame, output))
     }
 
     /// Goes on after a mistake, so that all of them are listed. Only a limit stops it.
@@ -166,49 +176,14 @@ impl Scope<'_> {
             }
             Statement::Enter { each, subject, names, body, otherwise } => {
                 let value = self.expression(subject, frame)?;
-                // The items speak for themselves, if and when they are used.
-                output.note(&Value::from(Data::Null).reading(value.reads));
-                let turns = match value.entries() {
-                    _ if !each => Vec::from_iter(
-                        (value.truth() != Ok(false)).then(|| (0usize.into(), value.clone())),
-                    ),
-                    Some(entries) => entries,
-                    None => {
-                        let why = format!(
-                            "`#each` needs a list or a table, and this is {}",
-                            value.kind()
-                        );
-                        let opaque = self.refuse(&subject.span, why, &value, frame)?;
-                        vec![(opaque.clone(), opaque)]
-                    }
-                };
-                if turns.is_empty() {
-                    return self.statements(
-                        otherwise,
-                        span,
-                        &frame.inner(Vec::new(), value.reads),
-                        output,
-                    );
-                }
-                let last = turns.len() - 1;
-                for (place, (key, item)) in turns.into_iter().enumerate() {
-                    let mut bound: Vec<_> =
-                        names.iter().map(String::as_str).zip([item.clone(), key.clone()]).collect();
-                    if *each {
-                        bound.extend([
-                            ("@key", key),
-                            ("@index", place.into()),
-                            ("@first", (place == 0).into()),
-                            ("@last", (place == last).into()),
-                        ]);
-                    }
-                    self.statements(
-                        body,
-                        span,
-                        &Frame { item: Some(item), ..frame.inner(bound, value.reads) },
-                        output,
-                    )?;
-                }
+                let block =
+                    Block { each: *each, subject: &subject.span, names, body, otherwise, span };
+                let rendered =
+                    self.shared(&subject.span, std::slice::from_ref(&value), Some(frame), || {
+                        Output::of(|output| self.enter(&block, &value, frame, output))
+                    })?;
+                output.note(&rendered);
+                output.text.push_str(&rendered.text().unwrap_or_default());
             }
             Statement::Partial { name, span, arguments, indent } => {
                 let partial = self.partial(name, span)?;
@@ -230,6 +205,53 @@ impl Scope<'_> {
                 }
             }
         }
+        Ok(())
+    }
+
+    fn enter(
+        &self,
+        block: &Block,
+        value: &Value,
+        frame: &Frame,
+        output: &mut Output,
+    ) -> Result<(), Reported> {
+        let Block { each, subject, names, body, otherwise, span } = *block;
+        // The items speak for themselves, if and when they are used.
+        output.note(&Value::from(Data::Null).reading(value.reads));
+        let turns = match value.entries() {
+            _ if !each => {
+                Vec::from_iter((value.truth() != Ok(false)).then(|| (0usize.into(), value.clone())))
+            }
+            Some(entries) => entries,
+            None => {
+                let why = format!("`#each` needs a list or a table, and this is {}", value.kind());
+                let opaque = self.refuse(subject, why, value, frame)?;
+                vec![(opaque.clone(), opaque)]
+            }
+        };
+        if turns.is_empty() {
+            return self.statements(otherwise, span, &frame.inner(Vec::new(), value.reads), output);
+        }
+        let last = turns.len() - 1;
+        for (place, (key, item)) in turns.into_iter().enumerate() {
+            let mut bound: Vec<_> =
+                names.iter().map(String::as_str).zip([item.clone(), key.clone()]).collect();
+            if each {
+                bound.extend([
+                    ("@key", key),
+                    ("@index", place.into()),
+                    ("@first", (place == 0).into()),
+                    ("@last", (place == last).into()),
+                ]);
+            }
+            self.statements(
+                body,
+                span,
+                &Frame { item: Some(item), ..frame.inner(bound, value.reads) },
+                output,
+            )?;
+        }
+
         Ok(())
     }
 
@@ -355,13 +377,13 @@ impl Scope<'_> {
         if values.iter().any(Value::is_opaque) {
             return Ok(Value::from(Data::Opaque).derived_from(&sources));
         }
-        match function(&values, self) {
+        self.shared(span, &values, None, || match function(&values, self) {
             Ok(value) => {
                 self.spend(if helper.looks_inside { value.weight / 64 } else { 0 }, span)?;
                 self.bounded(value.derived_from(&sources), span)
             }
             Err(why) => self.refuse(span, why, &sources, frame),
-        }
+        })
     }
 
     fn path(

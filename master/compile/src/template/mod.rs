@@ -5,11 +5,13 @@ mod encoders;
 mod evaluate;
 pub mod helpers;
 mod numbers;
+mod shared;
 
 use handlebars::template::{BlockParam, HelperTemplate, Parameter, TemplateElement};
 use handlebars::{Path as ParsedPath, PathSeg};
 
 pub use self::evaluate::{Frame, LARGEST_VALUE};
+pub use self::shared::{Lookup, Shared};
 use crate::diagnostic::{Diagnostic, Span, suggest};
 use crate::value::Value;
 

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Context;
-use saltern_common::NodeId;
 use saltern_common::catalog::Catalog;
 use saltern_common::facts::Facts;
 use saltern_common::report::{Outcome, ResourceReport};
-use saltern_common::wire::{Phase, Progress, Request, Task};
+use saltern_common::wire::{Phase, Progress, Reply, Request, Task};
+use saltern_common::{Hash, NodeId};
 use saltern_compile::Compiled;
 use tokio::sync::OwnedMutexGuard;
 
@@ -81,41 +81,74 @@ impl Configuration {
         Ok(result)
     }
 
+    /// A node that has this catalog already is sent only its digest.
     async fn send(
         &self,
         link: &Link,
-        catalog: Catalog,
+        mut catalog: Catalog,
         contents: Contents,
         phase: Phase,
     ) -> Result<NodeResult<Applied>, NoAnswer> {
-        let relay = |progress| self.relay(&link.node, phase, progress);
-        let reply = match self.job.as_ref().filter(|_| phase == Phase::Commit) {
-            Some(job) => {
-                let request = &Request::Job { id: job.id.clone(), task: Task::Commit(catalog) };
-                job.deliver(
-                    &link.node,
-                    Delivery {
-                        request,
-                        contents,
-                        patience: LONGEST_JOB,
-                        return_patience: RETURN_PATIENCE,
-                    },
-                    relay,
+        let ids: Vec<_> = catalog
+            .resources
+            .iter()
+            .filter(|_| phase != Phase::Stage)
+            .map(|it| it.id.clone())
+            .collect();
+        catalog.digest = (!catalog.resources.is_empty()).then(|| Hash::of_json(&catalog));
+        let mut reply = Reply::UnknownCatalog;
+        if std::mem::replace(&mut *link.digest.lock(), catalog.digest) == catalog.digest {
+            reply = self
+                .ask(
+                    link,
+                    Catalog { resources: Vec::new(), digest: catalog.digest },
+                    &contents,
+                    phase,
                 )
-                .await?
-            }
-            None => {
-                let _grant = link.grant(contents);
-                let request = if phase == Phase::Stage {
-                    Request::Stage(catalog)
-                } else {
-                    Request::Preview(catalog)
-                };
-                link.request(&request, LONGEST_JOB, relay).await?
-            }
-        };
+                .await?;
+        }
+        if matches!(reply, Reply::UnknownCatalog) {
+            reply = self.ask(link, catalog, &contents, phase).await?;
+        }
+        if let Reply::Applied { reports, .. } = &mut reply {
+            let mut told = std::mem::take(reports).into_iter().peekable();
+            let unchanged =
+                |id| ResourceReport { id, ..ResourceReport::new("", Outcome::Unchanged, None) };
+            reports.extend(
+                ids.into_iter()
+                    .map(|id| told.next_if(|it| it.id == id).unwrap_or_else(|| unchanged(id))),
+            );
+            reports.extend(told);
+        }
         let cancelled = self.job.as_ref().is_some_and(|job| job.live.cancel.is_cancelled());
         Ok(jobs::applied(reply, cancelled, &self.revision.scrubber))
+    }
+
+    async fn ask(
+        &self,
+        link: &Link,
+        catalog: Catalog,
+        contents: &Contents,
+        phase: Phase,
+    ) -> Result<Reply, NoAnswer> {
+        let (relay, contents) =
+            (|progress| self.relay(&link.node, phase, progress), contents.clone());
+        let Some(job) = self.job.as_ref().filter(|_| phase == Phase::Commit) else {
+            let _grant = link.grant(contents);
+            let request = if phase == Phase::Stage {
+                Request::Stage(catalog)
+            } else {
+                Request::Preview(catalog)
+            };
+            return link.request(&request, LONGEST_JOB, relay).await;
+        };
+        let request = &Request::Job { id: job.id.clone(), task: Task::Commit(catalog) };
+        job.deliver(
+            &link.node,
+            Delivery { request, contents, patience: LONGEST_JOB, return_patience: RETURN_PATIENCE },
+            relay,
+        )
+        .await
     }
 
     /// Nothing has been started yet, so a minion that has restarted meanwhile is simply asked again.

@@ -90,7 +90,7 @@ impl Store {
         if !left.is_empty() {
             self.add_results(id, &left, &[])?;
         }
-        self.execute(
+        self.note(
             "UPDATE jobs SET finished = ?, job_order = NULL WHERE id = ?",
             (seconds(), id.as_str()),
         )

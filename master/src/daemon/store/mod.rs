@@ -105,6 +105,19 @@ impl Store {
         write().context("cannot write to the store")
     }
 
+    /// For what the master learns again by itself. It outlasts a crash of the master, and reaches the
+    /// disk with the next other write.
+    fn note(&self, sql: &str, params: impl Params) -> Result<()> {
+        let connection = self.0.lock();
+        let write = || {
+            connection.pragma_update(None, "synchronous", "NORMAL")?;
+            let written =
+                connection.prepare_cached(sql).and_then(|mut statement| statement.execute(params));
+            connection.pragma_update(None, "synchronous", "FULL").and(written)
+        };
+        write().map(drop).context("cannot write to the store")
+    }
+
     fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
         self.write(|writer| writer.execute(sql, params))
     }

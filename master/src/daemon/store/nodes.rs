@@ -98,7 +98,7 @@ impl Store {
 
     /// Writes nothing if nothing is new.
     pub fn saw(&self, id: &NodeId, address: IpAddr, facts: &Facts) -> Result<()> {
-        self.execute(
+        self.note(
             "INSERT INTO nodes (id, address, facts) VALUES (?1, ?2, ?3)
              ON CONFLICT DO UPDATE SET address = ?2, facts = ?3 WHERE address IS NOT ?2 OR facts IS NOT ?3",
             (id.as_str(), address.to_string(), serde_json::to_string(facts)?),
@@ -187,7 +187,7 @@ impl Store {
         health: &Health,
         resources: Option<&[&str]>,
     ) -> Result<()> {
-        self.execute(
+        self.note(
             "UPDATE nodes SET health = ?3, resources = coalesce(?4, resources), owed = owed AND ?4 IS NULL,
                  proven = iif(?4 IS NOT NULL AND json_array_length(?3, '$.failed') = 0, ?2, proven) WHERE id = ?1 AND revision = ?2",
             (id.as_str(), revision.to_string(), serde_json::to_string(health)?, resources.map(serde_json::to_string).transpose()?),

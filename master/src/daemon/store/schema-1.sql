@@ -30,6 +30,8 @@ CREATE TABLE nodes (
     resources TEXT,
     health TEXT
 ) STRICT;
+CREATE INDEX held_nodes ON nodes (id) WHERE hold IS NOT NULL;
+CREATE INDEX vacated_nodes ON nodes (id) WHERE vacated IS NOT NULL;
 
 CREATE TABLE revisions (hash TEXT PRIMARY KEY, uploaded INTEGER NOT NULL, manifest TEXT NOT NULL) STRICT;
 
