@@ -255,7 +255,9 @@ impl Rollout {
 
     fn advance(&mut self, now: Instant) -> Vec<Action> {
         let may_switch = self
-            .those(|it, state| it.switches && matches!(state, State::Awaited | State::Staging))
+            .those(|it, state| {
+                it.switches && matches!(state, State::Awaited | State::Staging | State::Ending)
+            })
             .is_empty();
         let no_switch = self.failures.iter().find(|node| self.nodes[*node].0.switches);
         let halts: Vec<_> = self
