@@ -30,11 +30,12 @@ END
     mmdebstrap --quiet --variant=minbase \
         --aptopt='Acquire::Check-Valid-Until "false"' \
         --include=systemd,systemd-sysv,dbus,cloud-init,curl,iproute2,procps,git,e2fsprogs,cron \
-        --include=apt-utils,gpg,gpg-agent,dnf,dnf-plugins-core,rpm,createrepo-c \
+        --include=apt-utils,gpg,gpg-agent,dnf,dnf-plugins-core,rpm,createrepo-c,openssh-server \
         --customize-hook="copy-in $work/90-seed.cfg /etc/cloud/cloud.cfg.d" \
         --customize-hook="chroot \"\$1\" sh <$work/local-packages.sh" \
         --customize-hook='echo "deb [trusted=yes] file:/srv/debian ./" >"$1/etc/apt/sources.list"' \
         --customize-hook='chroot "$1" systemctl mask apt-daily.timer apt-daily-upgrade.timer' \
+        --customize-hook='chroot "$1" systemctl disable --quiet ssh.service' \
         --customize-hook='chroot "$1" systemctl mask networking.service systemd-sysctl.service' \
         bookworm "$work/root.tar" >&2
     podman import --quiet "$work/root.tar" "$image" >&2

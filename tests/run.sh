@@ -12,7 +12,7 @@ fail() {
 command -v micromamba >/dev/null || fail "the tests take Presto from conda-forge, which needs micromamba"
 
 packages=(podman runc netavark iproute2 iptables mmdebstrap mount openjdk-17-jdk-headless python3-venv
-    curl libzookeeper-java libslf4j-java python3-kazoo)
+    curl rpm libzookeeper-java libslf4j-java python3-kazoo)
 if [ "$(dpkg-query -W -f '${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u)" != installed ]; then
     apt-get update
     DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "${packages[@]}"
@@ -29,4 +29,7 @@ cargo test --locked --workspace --no-run
 wait "$fixtures"
 packaging/static-minion.sh dev >/dev/null
 
-cargo test --locked --workspace --no-fail-fast -- --include-ignored "$@"
+cargo build --locked --workspace
+
+# Most tests spend their time waiting, so there are more of them at once than there may be cores.
+RUST_TEST_THREADS=${RUST_TEST_THREADS:-4} cargo test --locked --workspace --no-fail-fast -- --include-ignored "$@"

@@ -3,6 +3,8 @@
 //! The minion opens the first stream, sends [`Hello`] and reads [`Verdict`]s. Once it is accepted,
 //! the master opens a stream for each [`Request`], and the minion one for each [`Ask`].
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Catalog;
@@ -27,6 +29,92 @@ pub struct Hello {
     pub facts: Facts,
     /// Jobs that it has not been told to forget.
     pub kept_jobs: Vec<JobId>,
+    /// By its own clock, in seconds since 1970.
+    pub time: u64,
+    /// The latest that it has seen.
+    pub generation: Option<Generation>,
+    /// It wants only a [`Diagnosis`].
+    pub is_probe: bool,
+}
+
+impl Hello {
+    pub fn new(wanted_id: NodeId, session: Hash) -> Self {
+        let (token, instance, facts, kept_jobs, generation, is_probe) = Default::default();
+        let (protocol, version, time) =
+            (PROTOCOL_VERSION, env!("CARGO_PKG_VERSION").to_owned(), now());
+        Self {
+            protocol,
+            version,
+            session,
+            wanted_id,
+            token,
+            instance,
+            facts,
+            kept_jobs,
+            time,
+            generation,
+            is_probe,
+        }
+    }
+}
+
+/// In seconds since 1970.
+pub fn now() -> u64 {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// When a master was restored. A master that is shown a later one stops for good.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Generation {
+    pub number: u64,
+    pub proof: Hash,
+}
+
+/// What a minion keeps of its master, to find it again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bearings {
+    /// Tried before those in its settings.
+    pub masters: Vec<String>,
+    pub generation: Option<Generation>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Diagnosis {
+    pub standing: Finding,
+    /// How many seconds its clock is from the master's.
+    pub skew: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    pub ok: bool,
+    pub text: String,
+}
+
+impl Finding {
+    pub fn good(text: String) -> Self {
+        Self { ok: true, text }
+    }
+
+    pub fn bad(text: String) -> Self {
+        Self { ok: false, text }
+    }
+
+    pub fn of_clock(owner: &str, skew: u64) -> Self {
+        match skew {
+            0..=60 => Self::good(format!("the clock of {owner} agrees with the master's")),
+            _ => Self::bad(format!(
+                "the clock of {owner} is {} from the master's; that keeps no node out, but may break its services",
+                Period::seconds(skew)
+            )),
+        }
+    }
+}
+
+impl std::fmt::Display for Finding {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:7}  {}", if self.ok { "ok" } else { "problem" }, self.text)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +124,7 @@ pub enum Verdict {
     Accepted {
         id: NodeId,
         certificate: Option<Bytes>,
+        bearings: Bearings,
     },
     /// Another verdict follows when an operator decides.
     Pending {
@@ -91,6 +180,16 @@ pub enum Task {
     Run(Run),
     Commit(Catalog),
     Reboot,
+    Upgrade(Upgrade),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Upgrade {
+    /// By processor.
+    pub programs: BTreeMap<String, Hash>,
+    /// How long the new one may take to connect.
+    pub patience: Period,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

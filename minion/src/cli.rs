@@ -12,6 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::connection::Minion;
 use crate::install::install;
+use crate::jobs::upgrade::{PASSED, TRIAL};
 use crate::{Host, Sandbox, services};
 
 const DEFAULT_FILE: &str = "/etc/saltern/minion.toml";
@@ -50,6 +51,10 @@ struct Settings {
     #[arg(long)]
     #[serde(skip)]
     install: bool,
+    /// Say why this minion cannot connect, if it cannot
+    #[arg(long, conflicts_with = "install")]
+    #[serde(skip)]
+    doctor: bool,
     /// Print the systemd unit that --install writes
     #[arg(long, hide = true)]
     #[serde(skip)]
@@ -58,6 +63,10 @@ struct Settings {
     instance: Option<InstanceId>,
     #[arg(skip)]
     sandbox: Option<Sandbox>,
+}
+
+pub fn command() -> clap::Command {
+    <Settings as clap::CommandFactory>::command()
 }
 
 pub fn main() -> ExitCode {
@@ -71,7 +80,8 @@ pub fn main() -> ExitCode {
         true => settings
             .checked()
             .and_then(|_| Ok(install(Path::new(DEFAULT_FILE), &toml::to_string(&settings)?))),
-        false => prepare(settings).map(serve),
+        false if settings.doctor => open(settings).map(diagnose),
+        false => open(settings).and_then(|minion| Ok((lock(&minion)?, minion))).map(serve),
     });
     let (code, error) = match done {
         Ok(Ok(())) => return ExitCode::SUCCESS,
@@ -134,14 +144,11 @@ impl Settings {
     }
 }
 
-fn prepare(settings: Settings) -> Result<(Minion, File)> {
+fn open(settings: Settings) -> Result<Minion> {
     let (masters, master_fingerprint, wanted_id) = settings.checked()?;
-    let data_dir = settings.data_dir.unwrap_or("/var/lib/saltern-minion".into());
-    let data_dir = std::path::absolute(data_dir)?;
+    let data_dir =
+        std::path::absolute(settings.data_dir.unwrap_or("/var/lib/saltern-minion".into()))?;
     durable::private_folder(&data_dir)?;
-    let lock = File::create(data_dir.join("minion.lock"))
-        .with_context(|| format!("cannot write in {}", data_dir.display()))?;
-    lock.try_lock().with_context(|| format!("another minion is using {}", data_dir.display()))?;
     let mut minion = Minion::open(
         masters,
         master_fingerprint,
@@ -149,26 +156,55 @@ fn prepare(settings: Settings) -> Result<(Minion, File)> {
         Host::new(data_dir, settings.sandbox),
     )?;
     (minion.token, minion.instance) = (settings.token, settings.instance);
-    Ok((minion, lock))
+    Ok(minion)
 }
 
-fn serve((minion, _lock): (Minion, File)) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+fn lock(minion: &Minion) -> Result<File> {
+    let data_dir = &minion.jobs.engine.host.data_dir;
+    let lock = File::create(data_dir.join("minion.lock"))
+        .with_context(|| format!("cannot write in {}", data_dir.display()))?;
+    lock.try_lock().with_context(|| format!("another minion is using {}", data_dir.display()))?;
+    Ok(lock)
+}
+
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
+fn diagnose(minion: Minion) -> Result<()> {
+    let findings = runtime()?.block_on(minion.diagnose())?;
+    findings
+        .iter()
+        .for_each(|finding| println!("{}", finding.to_string().replace(char::is_control, " ")));
+    ensure!(findings.iter().all(|finding| finding.ok), "there is a problem");
+    Ok(())
+}
+
+fn serve((lock, minion): (File, Minion)) -> Result<()> {
+    let (runtime, is_trial) = (runtime()?, std::env::var_os(TRIAL).is_some());
     let served = runtime.block_on(async {
+        if is_trial {
+            minion.connect().await;
+            return Ok(None);
+        }
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let engine = minion.jobs.engine.clone();
         engine.discard_leftovers()?;
         tokio::task::spawn_blocking(move || services::supervised::start_enabled(&engine.host));
-        tokio::select! {
-            () = minion.stay_connected() => {}
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        anyhow::Ok(())
+        anyhow::Ok(tokio::select! {
+            () = minion.stay_connected() => None,
+            candidate = minion.jobs.next_candidate() => candidate,
+            _ = terminate.recv() => None,
+            _ = interrupt.recv() => None,
+        })
     });
     // Dropping the connection has queued its goodbye; this lets it leave.
     runtime.block_on(async { tokio::time::sleep(std::time::Duration::from_millis(20)).await });
     runtime.shutdown_background();
-    served
+    drop(lock);
+    if is_trial {
+        println!("{PASSED}");
+    }
+    served?.map_or(Ok(()), |candidate| Err(minion.jobs.succeed_by(&candidate)))
 }

@@ -5,6 +5,7 @@ mod capture;
 mod cli;
 mod confine;
 mod connection;
+mod dial;
 mod disk;
 pub mod facts;
 pub mod harness;
@@ -19,7 +20,9 @@ mod services;
 
 use std::process::ExitCode;
 
+pub use cli::command;
 pub use connection::Minion;
+pub use dial::knock;
 pub use host::{Host, Sandbox};
 pub use process::Process;
 

@@ -50,7 +50,7 @@ def fleet(bench, count):
 
     project.restart(bench)
     start, slowest = time.perf_counter(), 0
-    while (bench.folder / "master.log").read_text().count(" joined: ") < count:
+    while (bench.folder / "master.log").read_text().count('event="joined"') < count:
         time.sleep(0.5)
         slowest = max(slowest, timed(lambda: project("job", "list")))
     row("all back after kill -9", time.perf_counter() - start, target="30 s" * is_judged)

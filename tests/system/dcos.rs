@@ -121,7 +121,7 @@ fn dcos_is_installed_grown_drained_and_upgraded_in_order() {
     podman(&["rm", "--force", "--time=0", nodes["agent-01"]["instance"].as_str().unwrap()])
         .unwrap();
     crate::rig::wait_until("the agent is healed", || {
-        project.read(".saltern/master.log").contains("agent-01 healed")
+        project.read(".saltern/master.log").contains(r#"node="agent-01" event="healed""#)
     });
     assert_eq!(events(project), ["agent-01 install 2.2.1", "agent-01 healthy"]);
     project.saltern(&["down", "--yes"]).ok();

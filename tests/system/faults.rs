@@ -58,7 +58,7 @@ impl Fleet {
     fn start() -> Self {
         let (project, hub) = (Project::empty(), Namespace::new());
         project.write("cluster.toml", "name = \"test\"\nmaster.listen = \"10.77.0.1:4510\"\n");
-        hub.sh("ip link add name hub type bridge; ip address add 10.77.0.1/16 dev hub; ip link set dev hub up");
+        hub.sh("ip link add name hub type bridge; ip address add 10.77.0.1/16 dev hub; ip link set dev hub up; ip link set dev lo up");
         let mut fleet = Self {
             master: None,
             minions: (0..MINIONS).map(|_| None).collect(),

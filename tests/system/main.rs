@@ -13,6 +13,8 @@ mod files;
 mod healing;
 mod jobs;
 mod keys;
+mod maintenance;
+mod packages;
 mod plans;
 mod presto;
 mod protocol;

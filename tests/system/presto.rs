@@ -90,7 +90,7 @@ fn a_cluster_is_rolled_resized_mended_healed_and_switched() {
 
     project.pull_plug("worker-02");
     crate::rig::wait_until("the worker is healed", || {
-        project.read(".saltern/master.log").contains("worker-02 healed")
+        project.read(".saltern/master.log").contains(r#"node="worker-02" event="healed""#)
     });
     assert_eq!(active(), "coordinator-01\nworker-01\nworker-02\n");
 

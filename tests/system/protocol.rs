@@ -60,7 +60,11 @@ fn every_message(content: Hash, job: &str) -> Vec<Json> {
         json!(Ask::Fetch(vec![content])),
         json!({"fetch": ["../../ca/key.pem"]}),
         json!(Delivery::Follows(1)),
-        json!(Verdict::Accepted { id: "db".parse().unwrap(), certificate: None }),
+        json!(Verdict::Accepted {
+            id: "db".parse().unwrap(),
+            certificate: None,
+            bearings: Default::default()
+        }),
         json!("stop"),
         json!("Stop"),
     ];
@@ -118,7 +122,14 @@ fn no_message_gets_any_peer_what_is_another_nodes() {
     let mut liar = accepted;
     (liar.hello.wanted_id, liar.hello.kept_jobs) = ("db".parse().unwrap(), vec![job.clone()]);
     let (connection, _hello, verdict) = liar.greet();
-    assert_eq!(verdict, Verdict::Accepted { id: "accepted".parse().unwrap(), certificate: None });
+    assert_eq!(
+        verdict,
+        Verdict::Accepted {
+            id: "accepted".parse().unwrap(),
+            certificate: None,
+            bearings: Default::default()
+        }
+    );
     assert!(matches!(Talk::accept(&connection).hear(), Some(Request::Forget(_))));
 
     assert_eq!(own_fetch(), Some(json!({"follows": SECRET.len()})));
@@ -246,7 +257,11 @@ fn a_minion_passes_a_dead_address_starts_no_job_twice_and_refuses_what_it_does_n
         let connection = block_on(async { master.accept().await.unwrap().await }).unwrap();
         let mut talk = Talk::accept(&connection);
         talk.hear::<Json>().unwrap();
-        talk.say(&Verdict::Accepted { id: "web".parse().unwrap(), certificate: None });
+        talk.say(&Verdict::Accepted {
+            id: "web".parse().unwrap(),
+            certificate: None,
+            bearings: Default::default(),
+        });
         (minion, connection)
     };
     let ask = |connection: &Connection, request: &Json| -> Json {

@@ -40,6 +40,24 @@ checked_text!(HostPort, |text| {
     }
 });
 
+checked_text!(
+    /// Where a shared master is. It becomes words on ssh's command line.
+    Remote,
+    |text| {
+        let text = text.trim().trim_end_matches('/');
+        let is_plain = |(host, name): (&str, &str)| {
+            host.starts_with(|c: char| c.is_ascii_alphanumeric() || "_[".contains(c))
+                && host.chars().all(|c| c.is_ascii_alphanumeric() || "_-.@:[]".contains(c))
+                && word(name, "", "-.", 100).is_ok()
+        };
+        let place = text.strip_prefix("ssh://").map(|place| place.split_once('/').unwrap_or((place, "default")));
+        match place.is_some_and(is_plain) || text.starts_with("unix:///") {
+            true => Ok(text.into()),
+            false => Err(format!("{text:?} is not ssh://[USER@]HOST[:PORT][/NAME] or unix:///PATH")),
+        }
+    }
+);
+
 /// A table that is not rendered along with the rest of the file. Only its name is checked there.
 type Apart = Option<BTreeMap<String, serde_json::Value>>;
 
@@ -108,6 +126,8 @@ impl ProviderKind {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Master {
+    /// A shared master that every command goes to: `ssh://[USER@]HOST[:PORT][/NAME]` or `unix:///PATH`.
+    pub remote: Option<Remote>,
     /// The IP address and port to listen on.
     pub listen: Option<SocketAddr>,
     /// What nodes dial, as HOST:PORT.

@@ -102,31 +102,19 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn new(library: &'a Library, vars: &'a Var<'a>) -> Self {
-        let (
-            values,
-            fleet,
-            secrets,
-            resources,
-            resources_read,
-            lookups,
-            memo,
-            problems,
-            steps,
-            depth,
-        ) = Default::default();
         Self {
             library,
             vars,
-            values,
-            fleet,
-            secrets,
-            resources,
-            resources_read,
-            lookups,
-            memo,
-            problems,
-            steps,
-            depth,
+            values: Default::default(),
+            fleet: Default::default(),
+            secrets: Default::default(),
+            resources: Default::default(),
+            resources_read: Default::default(),
+            lookups: Default::default(),
+            memo: Default::default(),
+            problems: Default::default(),
+            steps: Default::default(),
+            depth: Default::default(),
         }
     }
 

@@ -72,6 +72,7 @@ pub async fn run(
         pace,
         view,
         command: mut words,
+        ..
     } = arguments;
     let (shown, program) = match &script {
         Some(file) => (

@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncWriteExt, BufStream};
 use tokio::net::UnixStream;
 
-use super::show;
 use super::workspace::Workspace;
+use super::{remote, show};
 use crate::control::{self, Event, Request, Response, Revision, RevisionFile, Stage};
 use crate::daemon::Master;
 
@@ -51,7 +51,7 @@ impl<'a> Client<'a> {
 
     pub async fn of_any(workspace: &'a Workspace) -> Result<Self> {
         let deadline = Instant::now() + PATIENCE;
-        while dial(workspace)?.is_none() {
+        while workspace.remote.is_none() && dial(workspace)?.is_none() {
             if let Some(master) = Master::open(workspace.make_data_dir()?)? {
                 return Ok(Self { workspace, stand_in: Some(master) });
             }
@@ -77,10 +77,15 @@ impl<'a> Client<'a> {
     }
 
     pub fn is_running(workspace: &Workspace) -> Result<bool> {
-        Ok(dial(workspace)?.is_some())
+        Ok(workspace.remote.is_some() || dial(workspace)?.is_some())
     }
 
     fn connect(&self) -> Result<UnixStream> {
+        if let Some(remote) = &self.workspace.remote {
+            let stream = remote::dial(remote, || self.workspace.unit_name())?;
+            stream.set_nonblocking(true)?;
+            return Ok(UnixStream::from_std(stream)?);
+        }
         let Some(master) = &self.stand_in else {
             return dial(self.workspace)?
                 .context("no master is running; `saltern up` or `saltern master` starts one");
@@ -167,7 +172,16 @@ impl<'a> Client<'a> {
         on_event: &mut dyn FnMut(Event),
     ) -> Result<T> {
         let mut stream = BufStream::with_capacity(64 << 10, 64 << 10, self.connect()?);
-        frame::send(&mut stream, &request).await?;
+        let request = match self
+            .workspace
+            .remote
+            .as_ref()
+            .and_then(|_| remote::commit_of(&self.workspace.folder))
+        {
+            Some(commit) => Request::From { commit, request: request.into() },
+            None => request,
+        };
+        frame::send(&mut stream, &request).await.ok();
         loop {
             // If the master has given up, its reason is still there to be read.
             stream.flush().await.ok();
@@ -189,6 +203,11 @@ impl<'a> Client<'a> {
                             break;
                         }
                     }
+                }
+                Err(frame::Error::Lost(_)) if let Some(remote) = &self.workspace.remote => {
+                    return Err(
+                        anyhow!(MasterGone).context(format!("no answer came through {remote}"))
+                    );
                 }
                 Err(frame::Error::Lost(_)) => bail!(MasterGone),
                 Err(error) => bail!(

@@ -7,18 +7,29 @@ use anyhow::{Context, Result, bail, ensure};
 use saltern_common::durable;
 
 use super::Exit;
+use super::arguments::{LogFormat, Serve};
 use super::client::Client;
 use super::show::Printer;
 use super::workspace::Workspace;
 use crate::control::{self, Info, Listen, Request, Usage};
+use crate::daemon::Doors;
 use crate::providers;
 
 const READY: &str = "ready";
 /// A log that has passed this size is set aside when the master next starts.
 const LARGEST_LOG: u64 = 10 << 20;
 
-pub async fn serve(workspace: &Workspace, background: bool) -> Result<Exit> {
-    let listen = providers::listen(&workspace.project(&workspace.snapshot()?)?);
+pub async fn serve(
+    workspace: &Workspace,
+    Serve { listen, metrics, socket, log_format, background }: Serve,
+) -> Result<Exit> {
+    if let Some(remote) = &workspace.remote {
+        bail!(Usage(format!("this project's master is at {remote}, so none is started here")));
+    }
+    let listen = match listen {
+        Some(_) => listen,
+        None => providers::listen(&workspace.project(&workspace.snapshot()?)?),
+    };
     let master = Client::of_any(workspace)
         .await?
         .into_stand_in()
@@ -26,7 +37,11 @@ pub async fn serve(workspace: &Workspace, background: bool) -> Result<Exit> {
     if background {
         nix::unistd::setsid()?;
     }
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    match log_format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
     let ready = |info: &Info| {
         if background {
             // Whoever started this reads both streams until they are closed.
@@ -38,9 +53,13 @@ pub async fn serve(workspace: &Workspace, background: bool) -> Result<Exit> {
         }
         let address = info.address.map(|address| address.to_string()).unwrap_or_default();
         tracing::info!("listening on {address}; minions pin the fingerprint {}", info.fingerprint);
+        info.metrics.inspect(|address| tracing::info!("metrics are at http://{address}/metrics"));
         Ok(())
     };
-    master.clone().serve(listen, background, ready).await?;
+    master
+        .clone()
+        .serve(Doors { listen, metrics, shared_socket: socket, background }, ready)
+        .await?;
     // The lock is let go only as the process ends, since that is what `stop` waits for.
     std::mem::forget(master);
     Ok(Exit::Success)
@@ -59,7 +78,8 @@ pub async fn ensure_running(workspace: &Workspace, listen: Listen) -> Result<boo
     let was_running = Client::is_running(workspace)?;
     if was_running {
         let info: Info = Client::of_running(workspace).ask(Request::Info).await?;
-        if info.listen == listen && info.version == control::VERSION {
+        if (info.listen == listen || workspace.remote.is_some()) && info.version == control::VERSION
+        {
             return Ok(false);
         }
         ensure!(info.background, Usage("the running master is of another version, or listens otherwise than the project now says; restart it".to_owned()));
@@ -70,7 +90,7 @@ pub async fn ensure_running(workspace: &Workspace, listen: Listen) -> Result<boo
         .arg("-C")
         .arg(&workspace.folder)
         .args(workspace.stack.iter().flat_map(|stack| ["--stack", stack]));
-    command.args(["master", "--background"]).current_dir("/");
+    command.args(["master", "--background"]).env_remove("SALTERN_LISTEN").current_dir("/");
     let mut child = command
         .stdin(Stdio::null())
         .stdout(Stdio::piped())

@@ -3,6 +3,7 @@
 mod adhoc;
 mod apply;
 mod arguments;
+mod backup;
 mod client;
 mod cluster;
 mod copy;
@@ -13,7 +14,9 @@ mod inspect;
 mod jobs;
 mod keys;
 mod local;
+mod maintenance;
 mod master;
+mod remote;
 mod secrets;
 mod set;
 mod show;
@@ -25,7 +28,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-use self::arguments::{Arguments, Command};
+use self::arguments::{Arguments, Command, MasterCommand};
 use self::show::Printer;
 use self::workspace::Workspace;
 use crate::control::Failure;
@@ -55,7 +58,7 @@ pub fn main() -> ExitCode {
 
 fn start(arguments: Arguments, printer: Printer) -> Result<Exit> {
     let mut runtime = match arguments.command {
-        Command::Master { .. } => tokio::runtime::Builder::new_multi_thread(),
+        Command::Master { command: None, .. } => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let runtime = runtime.enable_all().build()?;
@@ -122,8 +125,27 @@ async fn run(
         }
         Command::Facts { target, path } => adhoc::facts(&workspace()?, target, path, printer).await,
         Command::Key(command) => keys::key(&workspace()?, command, printer).await,
-        Command::Secret(command) => secrets::secret(&workspace()?, command, printer),
-        Command::Master { stop: Some(_), .. } => master::stop(&workspace()?, printer).await,
-        Command::Master { background, .. } => master::serve(&workspace()?, background).await,
+        Command::Secret(command) => secrets::secret(&workspace()?, command, printer).await,
+        Command::Upgrade(arguments) => {
+            maintenance::upgrade(&workspace()?, arguments, printer).await
+        }
+        Command::Doctor => maintenance::doctor(&workspace()?, printer).await,
+        Command::Backup { file } => backup::backup(&workspace()?, &file, printer).await,
+        Command::Restore { file } => {
+            backup::restore(&Workspace::at(&folder, stack.as_ref())?, &file, printer)
+        }
+        Command::Completions { shell } => maintenance::completions(shell, printer),
+        Command::Manual { folder } => maintenance::manual(&folder),
+        Command::Relay { name } => remote::relay(name.as_str()).await,
+        Command::Master { command: Some(MasterCommand::Stop), .. } => {
+            master::stop(&workspace()?, printer).await
+        }
+        Command::Master { command: Some(MasterCommand::Addresses { addresses }), .. } => {
+            maintenance::addresses(&workspace()?, addresses, printer).await
+        }
+        Command::Master { serve, .. } if serve.listen.is_some() => {
+            master::serve(&Workspace::at(&folder, stack.as_ref())?, serve).await
+        }
+        Command::Master { serve, .. } => master::serve(&workspace()?, serve).await,
     }
 }

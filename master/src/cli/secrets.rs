@@ -11,15 +11,28 @@ use toml_edit::Value;
 
 use super::Exit;
 use super::arguments::SecretCommand;
+use super::client::Client;
 use super::edit::Editable;
 use super::show::{self, Printer};
 use super::workspace::Workspace;
 use crate::cipher::{self, SecretKey};
-use crate::control::Usage;
+use crate::control::{Request, Usage};
 
 const LARGEST: u64 = 1 << 20;
 
-pub fn secret(workspace: &Workspace, command: SecretCommand, printer: Printer) -> Result<Exit> {
+/// The key with which the master opens secrets.
+async fn recipient(workspace: &Workspace) -> Result<String> {
+    match workspace.remote {
+        Some(_) => Client::of_running(workspace).ask(Request::Recipient).await,
+        None => Ok(SecretKey::open_or_make(workspace.make_data_dir()?)?.recipient()),
+    }
+}
+
+pub async fn secret(
+    workspace: &Workspace,
+    command: SecretCommand,
+    printer: Printer,
+) -> Result<Exit> {
     let name_of_file = workspace.file("secrets");
     let mut secrets = Secrets::read(workspace.snapshot()?, &name_of_file)?;
     let mut file = Editable::open(workspace.folder.join(&name_of_file))?;
@@ -43,13 +56,15 @@ pub fn secret(workspace: &Workspace, command: SecretCommand, printer: Printer) -
             );
             let text = read_value(&name)?;
             if secrets.recipients.is_empty() {
-                secrets
-                    .recipients
-                    .push(SecretKey::open_or_make(workspace.make_data_dir()?)?.recipient());
+                secrets.recipients.push(recipient(workspace).await?);
                 file.set(&["recipients"], Value::from_iter(&secrets.recipients), 0)?;
+                let place =
+                    workspace.remote.as_ref().map_or(
+                        workspace.data_dir.join("secrets.key").display().to_string(),
+                        |_| "the master's".to_owned(),
+                    );
                 show::say(&format!(
-                    "The key for these secrets is {}; keep a copy of it somewhere safe.",
-                    workspace.data_dir.join("secrets.key").display()
+                    "The key for these secrets is {place}; keep a copy of it, as `saltern backup` does."
                 ));
             }
             for (key, globs) in scope.into_iter().filter(|_| has_scope) {

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use saltern_common::durable;
-use saltern_compile::cluster::ShortName;
+use saltern_compile::cluster::{Remote, ShortName};
 use saltern_compile::files::{Snapshot, stack_file};
 use saltern_compile::{Diagnostics, Project};
 
+use super::edit::Editable;
 use crate::control::Usage;
 use crate::providers;
 
@@ -15,10 +16,12 @@ pub struct Workspace {
     pub folder: PathBuf,
     pub stack: Option<String>,
     pub data_dir: PathBuf,
+    pub remote: Option<Remote>,
 }
 
 impl Workspace {
-    pub fn open(folder: &Path, stack: Option<&ShortName>) -> Result<Self> {
+    /// For a master's own folder, which need have no project in it.
+    pub fn at(folder: &Path, stack: Option<&ShortName>) -> Result<Self> {
         let given = Path::new(".").join(folder);
         let folder = given.canonicalize().map_err(|error| {
             Usage(format!("cannot open the folder {}: {error}", folder.display()))
@@ -27,17 +30,62 @@ impl Workspace {
         let data_dir = stack
             .iter()
             .fold(folder.join(".saltern"), |data, stack| data.join("stacks").join(stack));
+        let mut workspace = Self { folder, stack, data_dir, remote: None };
+        workspace.remote = workspace.read_remote()?;
+        Ok(workspace)
+    }
+
+    pub fn open(folder: &Path, stack: Option<&ShortName>) -> Result<Self> {
+        let workspace = Self::at(folder, stack)?;
         // A cluster whose file is gone can still be looked at and taken down.
-        for file in [stack_file("cluster", None), stack_file("cluster", stack.as_deref())] {
+        for file in [stack_file("cluster", None), workspace.file("cluster")] {
             let hint = if stack.is_some() {
                 ""
             } else {
                 "; `saltern init` writes one, and -C DIR names another folder"
             };
-            let is_there = folder.join(&file).exists() || data_dir.join("store.db").exists();
-            ensure!(is_there, Usage(format!("there is no {file} in {}{hint}", folder.display())));
+            let is_there = workspace.folder.join(&file).exists() || workspace.has_master();
+            ensure!(
+                is_there,
+                Usage(format!("there is no {file} in {}{hint}", workspace.folder.display()))
+            );
         }
-        Ok(Self { folder, stack, data_dir })
+        Ok(workspace)
+    }
+
+    pub fn has_master(&self) -> bool {
+        self.data_dir.join("ca/key.pem").exists()
+    }
+
+    /// Every command needs this, so it is read with no template, and whatever else is wrong in the files.
+    fn read_remote(&self) -> Result<Option<Remote>> {
+        for name in [self.file("cluster"), stack_file("cluster", None)] {
+            let path = self.folder.join(&name);
+            if !std::fs::read(&path)
+                .is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains("remote"))
+            {
+                continue;
+            }
+            let file = match Editable::open(path) {
+                Ok(file) => file,
+                // A master that is here can still be commanded.
+                Err(_) if self.has_master() => continue,
+                Err(error) => return Err(error),
+            };
+            if let Some(text) = file.get(&["master", "remote"]).and_then(|it| it.as_str()) {
+                return Ok(Some(
+                    text.parse()
+                        .map_err(|why| Usage(format!("`master.remote` in {name}: {why}")))?,
+                ));
+            }
+        }
+        Ok(None)
+    }
+
+    /// What the project's unit is called on a shared master's machine.
+    pub fn unit_name(&self) -> Result<String> {
+        let name = self.project(&self.snapshot()?)?.cluster().name.to_string();
+        Ok(self.stack.iter().fold(name, |name, stack| format!("{name}.{stack}")))
     }
 
     pub fn file(&self, stem: &str) -> String {

@@ -58,6 +58,7 @@ pub enum JobKind {
     Copy,
     Fetch,
     Reboot,
+    Upgrade,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -14,9 +14,11 @@ use std::path::{Path, PathBuf};
 use saltern_common::content::Content;
 use saltern_common::report::ResourceReport;
 use saltern_common::values::{AbsPath, Bytes, Period, is_default};
+pub use saltern_common::wire::now;
 use saltern_common::wire::{Log, Progress, Stream};
 use saltern_common::{Hash, JobId, NodeId};
 use saltern_compile::Diagnostics;
+use saltern_compile::cluster::HostPort;
 use saltern_compile::target::Target;
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +41,11 @@ pub fn at_socket<T>(
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Request {
+    /// Another request, from a clone that is at this commit.
+    From {
+        commit: String,
+        request: Box<Request>,
+    },
     Info,
     Stop,
     /// Followed by the content that [`Response::Send`] asks for.
@@ -124,6 +131,15 @@ pub enum Request {
         revision: Hash,
         node: NodeId,
     },
+    /// Answered by pieces.
+    Backup,
+    Addresses(Vec<HostPort>),
+    Doctor {
+        address: Option<String>,
+    },
+    /// The hash of the master's minion for each processor.
+    Minions,
+    Recipient,
     Keys,
     ChangeKeys {
         change: KeyChange,
@@ -198,6 +214,7 @@ pub struct Info {
     /// `None` if no master is running.
     pub address: Option<SocketAddr>,
     pub listen: Listen,
+    pub metrics: Option<SocketAddr>,
     /// `up` started it, and so may stop it.
     pub background: bool,
 }
@@ -235,6 +252,7 @@ pub enum Event {
         bytes: Bytes,
     },
     Happening(Happening),
+    Piece(Bytes),
 }
 
 impl Event {
@@ -300,8 +318,4 @@ pub fn word(value: impl Serialize) -> String {
         .ok()
         .and_then(|word| Some(word.as_str()?.to_owned()))
         .unwrap_or_default()
-}
-
-pub fn now() -> u64 {
-    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }

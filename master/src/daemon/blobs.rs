@@ -33,6 +33,11 @@ impl Blobs {
         Ok(Self { folder, incoming, downloads: Mutex::default() })
     }
 
+    /// What is left there goes when the master next starts.
+    pub fn scratch(&self) -> &std::path::Path {
+        &self.incoming
+    }
+
     fn path(&self, hash: Hash) -> PathBuf {
         self.folder.join(hash.to_string())
     }

@@ -1,5 +1,6 @@
 //! New instances fetch the minion over HTTP, and check its hash. Nothing else is served.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +30,10 @@ pub async fn serve(master: Arc<Master>, listener: TcpListener) {
     let routes = axum::Router::new()
         .route("/minion/{hash}", axum::routing::get(send_minion))
         .with_state(master);
+    serve_routes(routes, listener).await;
+}
+
+pub async fn serve_routes(routes: axum::Router, listener: TcpListener) {
     let clients = Arc::new(Semaphore::new(MOST_CLIENTS));
     while let Ok(place) = clients.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
@@ -60,28 +65,31 @@ async fn send_minion(
     ))
 }
 
+/// The processor that a program is for, by its ELF header's magic number and `e_machine`.
+pub fn architecture_of(program: &Path) -> std::io::Result<Option<&'static str>> {
+    let mut header = [0; 20];
+    std::io::Read::read_exact(&mut std::fs::File::open(program)?, &mut header)?;
+    Ok(match (&header[..4], u16::from_le_bytes([header[18], header[19]])) {
+        (b"\x7fELF", 62) => Some("x86_64"),
+        (b"\x7fELF", 183) => Some("aarch64"),
+        _ => None,
+    })
+}
+
 /// The file of the minion for a processor, once it is seen to be a program for that processor.
 pub fn find_minion(cluster: &Cluster, architecture: &str) -> Result<PathBuf> {
     let path = match &cluster.master.minion {
         Some(path) => path.as_path().to_owned(),
         None => std::env::current_exe()?.with_file_name(format!("saltern-minion-{architecture}")),
     };
-    let mut header = [0; 20];
-    std::fs::File::open(&path)
-        .and_then(|mut file| std::io::Read::read_exact(&mut file, &mut header))
-        .with_context(|| {
-            Usage(format!(
-                "new nodes need a static minion; build one with packaging/static-minion.sh, \
-             or name one with `minion` under [master]. Cannot read {}",
-                path.display()
-            ))
-        })?;
-    // The ELF header's magic number and e_machine.
-    let built_for = match (&header[..4], u16::from_le_bytes([header[18], header[19]])) {
-        (b"\x7fELF", 62) => "x86_64",
-        (b"\x7fELF", 183) => "aarch64",
-        _ => "something else",
-    };
+    let built_for = architecture_of(&path).with_context(|| {
+        Usage(format!(
+            "the nodes need a static minion for {architecture}. Take it from the saltern package, or build it with \
+             packaging/static-minion.sh in Saltern's source; name it with `minion` under [master], or put it at {}",
+            path.display()
+        ))
+    })?;
+    let built_for = built_for.unwrap_or("something else");
     ensure!(
         built_for == architecture,
         Usage(format!("the machine is {architecture}, and {} is for {built_for}", path.display()))
@@ -92,6 +100,23 @@ pub fn find_minion(cluster: &Cluster, architecture: &str) -> Result<PathBuf> {
 impl Master {
     fn served_minion(&self, hash: Hash) -> PathBuf {
         self.data_dir.join("minions").join(hash.to_string())
+    }
+
+    pub(super) async fn held_minions(&self) -> Result<BTreeMap<String, Hash>> {
+        let revision =
+            self.latest_revision()?.context("nothing has been applied yet; run `saltern up`")?;
+        let (mut held, mut trouble) = (BTreeMap::new(), None);
+        for architecture in ["aarch64", "x86_64"] {
+            match find_minion(revision.project.cluster(), architecture) {
+                Ok(file) => {
+                    let (hash, _) = Hash::of_reader(std::fs::File::open(&file)?)?;
+                    self.blobs.fetch(&format!("file://{}", file.display()), hash).await?;
+                    held.insert(architecture.to_owned(), hash);
+                }
+                Err(error) => trouble = Some(error),
+            }
+        }
+        trouble.filter(|_| held.is_empty()).map_or(Ok(held), Err)
     }
 
     /// Takes a copy, so that a rebuild cannot change what the hash in the user-data stands for.

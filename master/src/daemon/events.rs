@@ -12,14 +12,11 @@ pub const QUEUE: usize = 4096;
 
 impl Master {
     pub(super) fn announce(&self, happening: Happening) {
+        let Happening { event, node, detail, .. } = &happening;
+        *self.event_counts.lock().entry(event.clone()).or_default() += 1;
         // The job's record has its results and its command.
         if happening.job.is_none() {
-            tracing::info!(
-                "{} {}: {}",
-                happening.node.as_ref().map_or("", |node| node.as_str()),
-                happening.event,
-                happening.detail
-            );
+            tracing::info!(node = node.as_ref().map(|it| it.as_str()), event, "{detail}");
         }
         self.happenings.send(happening).ok();
     }

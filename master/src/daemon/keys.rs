@@ -67,8 +67,15 @@ impl Master {
             let certificate = (!is_current)
                 .then(|| self.authority.issue(certificate, &id, instance.as_ref()))
                 .transpose()?;
-            let link = self.links.add(id.clone(), fingerprint, hello.session, connection.clone());
-            anyhow::Ok((Verdict::Accepted { id, certificate: certificate.map(Bytes) }, Some(link)))
+            let link = self.links.add(id.clone(), fingerprint, hello, connection.clone());
+            anyhow::Ok((
+                Verdict::Accepted {
+                    id,
+                    certificate: certificate.map(Bytes),
+                    bearings: self.bearings()?,
+                },
+                Some(link),
+            ))
         };
         Ok(match gate::decide(&case) {
             Decision::Accept(id, instance) => {
@@ -110,7 +117,7 @@ impl Master {
         })
     }
 
-    fn case(
+    pub(super) fn case(
         &self,
         fingerprint: Hash,
         source: std::net::IpAddr,

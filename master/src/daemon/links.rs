@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use quinn::Connection;
-use saltern_common::wire::{Progress, Reply, Request};
+use saltern_common::wire::{Hello, Progress, Reply, Request, now};
 use saltern_common::{Hash, NodeId, frame, tls};
 use saltern_compile::Origin;
 use tokio::sync::broadcast;
@@ -26,6 +26,8 @@ pub struct Link {
     /// The minion's process.
     pub session: Hash,
     pub connection: Connection,
+    /// How many seconds its clock was from the master's.
+    pub skew: u64,
     /// Applies take turns, in the order in which they came.
     pub turn: Arc<tokio::sync::Mutex<()>>,
     /// What the catalogs under way on the node name. It may fetch nothing else.
@@ -187,7 +189,7 @@ impl Links {
         &self,
         node: NodeId,
         fingerprint: Hash,
-        session: Hash,
+        hello: &Hello,
         connection: Connection,
     ) -> Arc<Link> {
         connection.set_receive_window(tls::NODE_WINDOW.into());
@@ -195,7 +197,8 @@ impl Links {
         let link = Arc::new(Link {
             node: node.clone(),
             fingerprint,
-            session,
+            session: hello.session,
+            skew: hello.time.abs_diff(now()),
             connection,
             turn,
             grants,

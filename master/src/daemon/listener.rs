@@ -9,16 +9,16 @@ use aws_lc_rs::hmac;
 use nix::sys::socket::{setsockopt, sockopt};
 use quinn::{Connection, Endpoint, RecvStream, SendStream};
 use rustls::pki_types::CertificateDer;
-use saltern_common::wire::{Ask, Delivery, Hello, PROTOCOL_VERSION, Request, Verdict};
+use saltern_common::wire::{Ask, Delivery, Diagnosis, Hello, PROTOCOL_VERSION, Request, Verdict};
 use saltern_common::{Hash, frame, tls};
 use saltern_compile::Origin;
 use tokio::io::AsyncWriteExt;
 
-use super::Master;
 use super::handshakes::Handshakes;
 use super::links::Link;
 use super::store::Setting;
-use crate::control::{Happening, Listen};
+use super::{Master, doctor, gate};
+use crate::control::{Happening, Listen, now};
 
 const CLONE_PATIENCE: Duration = Duration::from_secs(1);
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
@@ -87,7 +87,12 @@ impl Master {
             tokio::spawn(async move {
                 match Box::pin(master.let_in(incoming, place)).await {
                     Ok(link) => master.serve_node(link).await,
-                    Err(error) => tracing::debug!("{source} was not let in: {error:#}"),
+                    Err(error) => {
+                        let why = format!("{error:#}");
+                        if error.is::<Refusal>() || why.contains("this is another master") {
+                            master.refusals.note(source.ip(), &why);
+                        }
+                    }
                 }
             });
         }
@@ -117,6 +122,17 @@ impl Master {
         let hello: Hello = serde_json::from_value(hello)?;
         let certificate = certificate_of(&connection)?;
         let fingerprint = tls::fingerprint(&certificate)?;
+        self.yield_to(hello.generation)?;
+        if hello.is_probe {
+            let source = connection.remote_address().ip().to_canonical();
+            let case = self.case(fingerprint, source, self.authority.read(&certificate), &hello)?;
+            let diagnosis = Diagnosis {
+                standing: doctor::standing(&gate::decide(&case)),
+                skew: hello.time.abs_diff(now()),
+            };
+            last_word(send, &diagnosis).await?;
+            bail!("it was a probe");
+        }
         if self.is_clone(fingerprint, hello.session, connection.remote_address().ip()).await? {
             let reason = "another machine is connected with this key; if this one is a copy, remove its minion.key".to_owned();
             return turn_away(send, Verdict::Refused { reason }).await;
@@ -237,10 +253,22 @@ fn certificate_of(connection: &Connection) -> Result<CertificateDer<'static>> {
     chain.and_then(|chain| chain.into_iter().next()).context("the peer showed no certificate")
 }
 
-/// Closing at once could drop the verdict on its way.
-async fn turn_away<T>(mut send: SendStream, verdict: Verdict) -> Result<T> {
-    frame::send(&mut send, &verdict).await?;
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Refusal(String);
+
+async fn turn_away<T>(send: SendStream, verdict: Verdict) -> Result<T> {
+    last_word(send, &verdict).await?;
+    match verdict {
+        Verdict::Refused { reason } => bail!(Refusal(reason)),
+        _ => bail!("it is to try again"),
+    }
+}
+
+/// Closing at once could drop it on its way.
+async fn last_word(mut send: SendStream, word: &impl serde::Serialize) -> Result<()> {
+    frame::send(&mut send, word).await?;
     send.finish()?;
     tokio::time::timeout(Duration::from_secs(2), send.stopped()).await.ok();
-    bail!("{verdict:?}")
+    Ok(())
 }

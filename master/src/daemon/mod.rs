@@ -6,6 +6,7 @@ mod blobs;
 mod care;
 mod configure;
 mod customs;
+mod doctor;
 mod downloads;
 mod drift;
 mod events;
@@ -20,13 +21,16 @@ mod keys;
 mod links;
 mod listener;
 mod machines;
+mod metrics;
 mod operator;
 mod revisions;
 mod rollout;
 mod store;
+mod succession;
 mod tokens;
 mod up;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::net::SocketAddr;
@@ -43,10 +47,12 @@ use tokio_util::sync::CancellationToken;
 
 use self::authority::Authority;
 use self::blobs::Blobs;
+pub use self::downloads::architecture_of;
 use self::jobs::Jobs;
 use self::links::Links;
 use self::revisions::{Loaded, Revisions};
 use self::store::Store;
+pub use self::succession::restore;
 use self::up::Operations;
 use crate::control::{self, Happening, Info, KeyState, Listen};
 
@@ -67,13 +73,29 @@ pub struct Master {
     /// Held by whatever is disturbing nodes.
     right_of_way: Arc<tokio::sync::Mutex<()>>,
     listening: OnceLock<Listening>,
+    /// When it was restored, or 0.
+    generation: u64,
+    refusals: doctor::Refusals,
+    event_counts: parking_lot::Mutex<BTreeMap<String, u64>>,
+    result_counts: parking_lot::Mutex<BTreeMap<String, u64>>,
     stop: CancellationToken,
     /// The kernel lets go of it with the process, so there is never a lock to clear by hand.
     _lock: File,
 }
 
+/// How a master is to be reached.
+pub struct Doors {
+    pub listen: Listen,
+    pub metrics: Option<SocketAddr>,
+    /// A second socket for operators, open to whoever is in the master's group.
+    pub shared_socket: Option<PathBuf>,
+    /// `up` started it.
+    pub background: bool,
+}
+
 struct Listening {
     address: SocketAddr,
+    metrics: SocketAddr,
     listen: Listen,
     background: bool,
     since: Instant,
@@ -88,6 +110,7 @@ impl Master {
         if lock.try_lock().is_err() {
             return Ok(None);
         }
+        let generation = succession::read_generation(data_dir)?;
         let store = Store::open(&data_dir.join("store.db"))?;
         let accepted = store.keys()?.into_iter().filter(|key| key.state == KeyState::Accepted);
         Ok(Some(Arc::new(Self {
@@ -104,6 +127,10 @@ impl Master {
             operations: Operations::default(),
             right_of_way: Arc::default(),
             listening: OnceLock::new(),
+            generation,
+            refusals: Default::default(),
+            event_counts: Default::default(),
+            result_counts: Default::default(),
             stop: CancellationToken::new(),
             _lock: lock,
         })))
@@ -112,8 +139,7 @@ impl Master {
     /// Serves minions and operators until it is told to stop.
     pub async fn serve(
         self: Arc<Self>,
-        listen: Listen,
-        background: bool,
+        Doors { listen, metrics, shared_socket, background }: Doors,
         ready: impl FnOnce(&Info) -> Result<()>,
     ) -> Result<()> {
         let (mut terminate, mut interrupt) =
@@ -121,12 +147,17 @@ impl Master {
         let (endpoint, http) = self.bind(listen)?;
         let address = endpoint.local_addr()?;
 
-        let operators = control::at_socket(&self.data_dir, |path| {
-            durable::if_found(std::fs::remove_file(&path))?;
-            UnixListener::bind(path)
-        })?;
+        let operators = control::at_socket(&self.data_dir, |path| open_socket(&path))?;
+        let shared = shared_socket
+            .map(|path| {
+                open_socket(&path).with_context(|| format!("cannot listen on {}", path.display()))
+            })
+            .transpose()?;
+        let monitor = metrics::bind(metrics).await?;
+        let metrics = monitor.local_addr()?;
         self.listening.get_or_init(|| Listening {
             address,
+            metrics,
             listen,
             background,
             since: Instant::now(),
@@ -136,22 +167,19 @@ impl Master {
         self.resume_work()?;
         tokio::spawn(self.clone().keep_healing());
         tokio::spawn(downloads::serve(self.clone(), http));
+        tokio::spawn(metrics::serve(self.clone(), monitor));
+        tokio::spawn(self.clone().depose_predecessors());
         tokio::spawn(self.clone().keep_house());
         tokio::spawn(self.clone().accept_minions(endpoint.clone()));
         tokio::spawn(self.clone().watch_for_drift());
-        loop {
-            tokio::select! {
-                accepted = operators.accept() => match accepted {
-                    Ok((stream, _)) => self.attend(stream),
-                    Err(error) => {
-                        tracing::warn!("cannot accept an operator: {error}");
-                        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-                    }
-                },
-                () = self.stop.cancelled() => break,
-                _ = terminate.recv() => break,
-                _ = interrupt.recv() => break,
-            }
+        tokio::spawn(self.clone().accept_operators(operators, false));
+        shared
+            .into_iter()
+            .for_each(|socket| drop(tokio::spawn(self.clone().accept_operators(socket, true))));
+        tokio::select! {
+            () = self.stop.cancelled() => {}
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
         }
         tracing::info!("stopping");
         self.stop.cancel();
@@ -163,9 +191,23 @@ impl Master {
         Ok(())
     }
 
+    async fn accept_operators(self: Arc<Self>, socket: UnixListener, is_shared: bool) {
+        loop {
+            match socket.accept().await {
+                Ok((stream, _)) => {
+                    drop(tokio::spawn(operator::attend(self.clone(), stream, is_shared)))
+                }
+                Err(error) => {
+                    tracing::warn!("cannot accept an operator: {error}");
+                    tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+
     /// Answers one request, in a task of its own that outlives the command line.
     pub fn attend(self: &Arc<Self>, stream: UnixStream) {
-        tokio::spawn(operator::attend(self.clone(), stream));
+        tokio::spawn(operator::attend(self.clone(), stream, false));
     }
 
     /// Where the user's commands run.
@@ -187,7 +229,12 @@ impl Master {
             ("PATH", std::env::join_paths(folders)?),
             ("SALTERN_CLUSTER", revision.project.cluster().name.as_str().into()),
         ];
-        env.extend(revision.stack.as_ref().map(|stack| ("SALTERN_STACK", stack.into())));
+        env.extend(
+            self.data_dir
+                .file_name()
+                .filter(|name| *name != ".saltern")
+                .map(|stack| ("SALTERN_STACK", stack.into())),
+        );
         Ok(env)
     }
 
@@ -203,7 +250,15 @@ impl Master {
             fingerprint: self.authority.fingerprint,
             address: listening.map(|it| it.address),
             listen: listening.and_then(|it| it.listen),
+            metrics: listening.map(|it| it.metrics),
             background: listening.is_some_and(|it| it.background),
         }
     }
+}
+
+fn open_socket(path: &Path) -> std::io::Result<UnixListener> {
+    durable::if_found(std::fs::remove_file(path))?;
+    let socket = UnixListener::bind(path)?;
+    std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o660))
+        .map(|()| socket)
 }

@@ -11,6 +11,7 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
 use super::Master;
+use crate::cipher::SecretKey;
 use crate::control::{Event, Hold, KeyList, Request, Response, Stage, now};
 
 /// Past this, progress is dropped while the command line is slow to read. The answer has it all.
@@ -66,24 +67,31 @@ impl Caller {
     }
 }
 
-pub async fn attend(master: Arc<Master>, mut stream: UnixStream) {
-    if let Err(error) = converse(&master, &mut stream).await {
+pub async fn attend(master: Arc<Master>, mut stream: UnixStream, is_shared: bool) {
+    if let Err(error) = converse(&master, &mut stream, is_shared).await {
         frame::send(&mut stream, &Response::<()>::Failed(error.into())).await.ok();
     }
 }
 
-async fn converse(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
+async fn converse(master: &Arc<Master>, stream: &mut UnixStream, is_shared: bool) -> Result<()> {
     let uid = Uid::from_raw(stream.peer_cred()?.uid());
     ensure!(
-        uid.is_root() || uid == Uid::effective(),
+        is_shared || uid.is_root() || uid == Uid::effective(),
         "this master takes orders only from its own user"
     );
     let (events, queue) = mpsc::channel(EVENT_QUEUE);
-    let caller = Caller {
+    let mut caller = Caller {
         name: User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name),
         events: Some(events),
     };
-    let request = frame::receive(stream, frame::LIMIT).await?;
+    let mut request = frame::receive(stream, frame::LIMIT).await?;
+    if let Request::From { commit, request: inner } = request {
+        caller.name += &format!(
+            " at {}",
+            saltern_common::names::word(&commit, "commit", "-", 80).map_err(anyhow::Error::msg)?
+        );
+        request = *inner;
+    }
     let reply = Reply { stream, queue };
     match request {
         Request::Info => reply.with(async { Ok(master.info()) }).await,
@@ -155,6 +163,14 @@ async fn converse(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
             reply.with(master.variables(revision, &node)).await
         }
         Request::Render { revision, node } => reply.with(master.render(revision, &node)).await,
+        Request::From { .. } => anyhow::bail!("a request comes from one commit"),
+        Request::Backup => reply.with(master.back_up(&caller)).await,
+        Request::Addresses(addresses) => reply.with(master.announce_addresses(addresses)).await,
+        Request::Doctor { address } => reply.with(master.diagnose(address)).await,
+        Request::Minions => reply.with(master.held_minions()).await,
+        Request::Recipient => {
+            reply.with(async { Ok(SecretKey::open_or_make(&master.data_dir)?.recipient()) }).await
+        }
         Request::Keys => {
             reply.with(async { master.store.keys().map(|keys| KeyList { keys }) }).await
         }

@@ -31,7 +31,6 @@ pub struct Revisions {
 /// A revision that is ready to compile.
 pub struct Loaded {
     pub hash: Hash,
-    pub stack: Option<String>,
     pub project: Project,
     pub scrubber: Scrubber,
 }
@@ -80,8 +79,7 @@ impl Master {
         // The key may yet be put in its place.
         let is_final =
             project.secrets.secret.values().all(|secret| matches!(secret.revealed, Some(Ok(_))));
-        let loaded =
-            Arc::new(Loaded { hash, stack, scrubber: Scrubber::new(&project.secrets), project });
+        let loaded = Arc::new(Loaded { hash, scrubber: Scrubber::new(&project.secrets), project });
         if is_final {
             let mut all = self.revisions.loaded.lock();
             all.push_front(loaded.clone());

@@ -3,6 +3,7 @@
 mod fetch;
 mod ledger;
 mod tasks;
+pub mod upgrade;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -31,6 +32,8 @@ pub struct Jobs {
     /// Held while the ledger is consulted, so that no job is started twice.
     running: Mutex<HashMap<JobId, Work>>,
     last_catalog: Mutex<Catalog>,
+    candidate: Mutex<Option<upgrade::Candidate>>,
+    has_candidate: tokio::sync::Notify,
 }
 
 /// Something under way, which any number of streams can follow.
@@ -95,11 +98,14 @@ fn or_failure(reply: Result<Reply>) -> Reply {
 impl Jobs {
     pub fn open(engine: Engine) -> Result<Arc<Self>> {
         let ledger = Ledger::open(engine.host.data_dir.join("jobs"))?;
+        let (running, last_catalog, candidate, has_candidate) = Default::default();
         Ok(Arc::new(Self {
             engine: Arc::new(engine),
             ledger,
-            running: Mutex::default(),
-            last_catalog: Mutex::default(),
+            running,
+            last_catalog,
+            candidate,
+            has_candidate,
         }))
     }
 
@@ -234,6 +240,7 @@ impl Jobs {
                 tasks::apply(engine, catalog, Phase::Commit, connection, work.clone()).await
             }
             Task::Reboot => tasks::reboot(&engine.host).await,
+            Task::Upgrade(upgrade) => self.upgrade(&id, upgrade, connection).await,
         });
         let keep = move || {
             // With no room on the disk, it stays in memory until the master has it.

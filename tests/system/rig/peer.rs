@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use quinn::{Connection, Endpoint, RecvStream, SendStream};
 use rcgen::{CertificateParams, KeyPair, PublicKeyData};
 use rustls::pki_types::CertificateDer;
-use saltern_common::wire::{Hello, PROTOCOL_VERSION, Verdict};
+use saltern_common::wire::{Hello, Verdict};
 use saltern_common::{Hash, frame, tls};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -74,16 +74,7 @@ impl Peer {
 
     pub fn new(master: (SocketAddr, Hash), id: &str) -> Self {
         let key = new_key();
-        let hello = Hello {
-            protocol: PROTOCOL_VERSION,
-            version: "0".to_owned(),
-            session: Hash::random(),
-            wanted_id: id.parse().unwrap(),
-            token: None,
-            instance: None,
-            facts: Default::default(),
-            kept_jobs: Vec::new(),
-        };
+        let hello = Hello::new(id.parse().unwrap(), Hash::random());
         let certificate = CertificateParams::default().self_signed(&key).unwrap().into();
         Self { key, certificate, hello, source: ([127, 0, 0, 1], 0).into(), master }
     }

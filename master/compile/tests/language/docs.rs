@@ -36,6 +36,7 @@ fn every_example_compiles() {
         "rollouts.md",
         "zookeeper.md",
         "dcos.md",
+        "operations.md",
     ] {
         let text = page(name);
         let mut files = AROUND.to_vec();

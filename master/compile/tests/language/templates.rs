@@ -101,3 +101,22 @@ fn encoders_keep_text_as_text() {
         "a\\ b=x\\ny: \\u00e9\nlist=1,2\nn=1.10\nno=no\nsub.\\#=\\ \\\\\n"
     );
 }
+
+#[test]
+fn what_nodes_share_of_a_long_render_is_only_what_they_would_each_make_alike() {
+    let cluster = "name = 't'\nvars.port = 1\npool.a = { count = 40, roles = ['app'] }\npool.b = { count = 2, roles = ['app'], vars.port = 2 }";
+    let state = r#"
+[file."/f"]
+for_each = ["x", "y"]
+path = "/{{item}}"
+content = '{{#each (peers "app")}}{{#if (eq id node.id)}}{{@index}}{{/if}}{{/each}} {{#each (peers "app")}}{{#if @last}}{{vars.port}}{{item}}{{/if}}{{/each}}'
+"#;
+    let project = load(&[("cluster.toml", cluster), ("states/app.toml", state)], None).unwrap();
+    let fleet = launched(&project);
+    for (place, member) in fleet.members().iter().enumerate() {
+        let compiled = project.compile(&fleet, member, Some(&facts()), None).unwrap();
+        let wanted = ["x", "y"]
+            .map(|item| saltern_common::Hash::of(format!("{place} {}{item}", 1 + place / 40)));
+        assert_eq!(Vec::from_iter(compiled.catalog.contents().map(|it| it.hash)), wanted);
+    }
+}

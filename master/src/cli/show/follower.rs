@@ -113,7 +113,7 @@ impl Follower {
             JobKind::Apply | JobKind::Copy => {
                 self.conclude::<Applied>(summary, heading, |report| jobs::applied(report, false))
             }
-            JobKind::Reboot | JobKind::Fetch => {
+            JobKind::Reboot | JobKind::Upgrade | JobKind::Fetch => {
                 self.conclude::<Copied>(summary, heading, jobs::statuses)
             }
         }

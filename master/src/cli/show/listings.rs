@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use console::style;
 use saltern_common::NodeId;
+use saltern_common::wire::Finding;
 use saltern_compile::Variable;
 use serde_json::Value as Json;
 
@@ -125,6 +126,17 @@ pub fn history(history: &[Applying]) -> String {
     } else {
         table(["REVISION", "APPLIED", "BY", "RESULT", "COMMAND"], history.iter().map(row))
     }
+}
+
+pub fn findings(findings: &[Finding]) -> String {
+    let line = |it: &Finding| {
+        if it.ok {
+            style(one_line(&it.to_string()))
+        } else {
+            style(one_line(&it.to_string())).red()
+        }
+    };
+    findings.iter().map(|it| format!("{}\n", line(it))).collect()
 }
 
 pub fn job_heading(job: &JobSummary) -> String {

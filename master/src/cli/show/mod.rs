@@ -19,7 +19,8 @@ use serde_json::json;
 pub use self::follower::Follower;
 pub use self::jobs::{applied, copied, facts, failures, outputs_of_nodes, up};
 pub use self::listings::{
-    catalog, happening, history, jobs, keys, labels, outputs, plain, status, tokens, variables,
+    catalog, findings, happening, history, jobs, keys, labels, outputs, plain, status, tokens,
+    variables,
 };
 pub use self::plan::{kept, plan};
 pub use self::progress::Progress;

@@ -146,6 +146,7 @@ impl Master {
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
         for (node, result) in results {
+            *self.result_counts.lock().entry(word(result.status)).or_default() += 1;
             self.announce(Happening::new("result", Some(node), word(result.status)).of_job(id));
             match self.links.get(node) {
                 Some(link) if result.provisional => drop(self.settle_with(&link, &[])),

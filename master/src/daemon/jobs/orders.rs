@@ -47,6 +47,7 @@ impl Master {
             }
             Task::Commit(_) => JobKind::Copy,
             Task::Reboot => JobKind::Reboot,
+            Task::Upgrade(_) => JobKind::Upgrade,
         };
         let job = self.begin_job(
             NewJob { kind, command: order.command.clone(), targets: &targets, order: Some(&order) },
@@ -101,6 +102,15 @@ impl Driver {
         let (patience, return_patience) = match &order.task {
             Task::Run(run) => (run.timeout.0 + GRACE, RETURN_PATIENCE),
             Task::Reboot => (order.timeout.0, order.timeout.0),
+            Task::Upgrade(upgrade) => {
+                contents.extend(
+                    upgrade
+                        .programs
+                        .values()
+                        .map(|hash| (*hash, Origin::AtHand(job.master.blobs.blob(*hash)))),
+                );
+                (LONGEST_JOB, order.timeout.0)
+            }
             Task::Commit(catalog) => {
                 contents.extend(catalog.contents().map(|content| {
                     (content.hash, Origin::AtHand(job.master.blobs.blob(content.hash)))
@@ -175,12 +185,13 @@ impl Driver {
             patience: self.patience,
             return_patience: self.return_patience,
         };
-        let is_reboot = matches!(self.request, Request::Job { task: Task::Reboot, .. });
+        let goes_away =
+            matches!(self.request, Request::Job { task: Task::Reboot | Task::Upgrade(_), .. });
         let result = match job.deliver(&node, delivery, relay).await {
             Ok(reply) => {
                 results::record_of(reply, job.live.cancel.is_cancelled(), job.revision.as_deref())
             }
-            Err(NoAnswer(Status::Interrupted, _)) if is_reboot => {
+            Err(NoAnswer(Status::Interrupted, _)) if goes_away => {
                 NoAnswer(Status::TimedOut, "it has not come back".to_owned()).into()
             }
             Err(no_answer) => no_answer.into(),

@@ -41,6 +41,8 @@ pub enum Setting {
     Pins,
     /// A plan that is replacing nodes one at a time.
     Underway,
+    /// Where minions are told to look for the master.
+    Addresses,
 }
 
 impl Store {
@@ -120,6 +122,14 @@ impl Store {
 
     fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
         self.write(|writer| writer.execute(sql, params))
+    }
+
+    pub fn copy_to(&self, file: &Path) -> Result<()> {
+        self.0
+            .lock()
+            .execute("VACUUM INTO ?", [file.to_string_lossy()])
+            .map(drop)
+            .context("cannot copy the store")
     }
 
     pub fn setting<T: DeserializeOwned>(&self, name: Setting) -> Result<Option<T>> {

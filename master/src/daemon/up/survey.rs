@@ -55,35 +55,22 @@ impl<'a> Survey<'a> {
         let revision =
             master.revision(revision.context("the cluster is not up; run `saltern up`")?)?;
         master.check_identity(&revision.project, None)?;
-        let (
-            machines,
-            plan,
-            pins,
-            desired,
-            present,
-            open_launches,
-            outputs,
-            early,
-            late,
-            unwanted,
-            others,
-        ) = Default::default();
         let mut survey = Self {
             master,
             caller,
             intent,
             revision,
-            machines,
-            plan,
-            pins,
-            desired,
-            present,
-            open_launches,
-            outputs,
-            early,
-            late,
-            unwanted,
-            others,
+            machines: Default::default(),
+            plan: Default::default(),
+            pins: Default::default(),
+            desired: Default::default(),
+            present: Default::default(),
+            open_launches: Default::default(),
+            outputs: Default::default(),
+            early: Default::default(),
+            late: Default::default(),
+            unwanted: Default::default(),
+            others: Default::default(),
         };
         let mut fleet = master.fleet(Some(&survey.revision))?;
         match deployed {

@@ -1,0 +1,137 @@
+//! Backups, `doctor`, and the tutorial.
+
+use std::process::Command;
+
+use crate::rig::{Project, Running, free_port, minion_program, run, wait_until};
+
+#[test]
+fn a_backup_opens_only_whole_with_its_passphrase_in_an_empty_place() {
+    let (mut old, mut new) =
+        (Project::plain_master(&format!("127.0.0.1:{}", free_port())), Project::empty());
+    old.saltern(&["backup", "file"]).exits(2).says("set SALTERN_PASSPHRASE");
+    old.environment.push(("SALTERN_PASSPHRASE", "a long passphrase".to_owned()));
+    old.saltern(&["backup", "file"]).ok();
+    old.saltern(&["restore", "file"]).exits(2).says("has a master's data already");
+    let whole = std::fs::read(old.path("file")).unwrap();
+    new.write("whole", &whole);
+    new.write("cut", &whole[..whole.len() - 1]);
+    new.environment.push(("SALTERN_PASSPHRASE", "another passphrase".to_owned()));
+    new.saltern(&["restore", "whole"]).exits(2).says("not the backup's passphrase");
+    new.environment = old.environment.clone();
+    new.saltern(&["restore", "cut"]).exits(1).says("the backup is damaged");
+    new.saltern(&["restore", "whole"]).ok();
+    assert_eq!(new.master()["fingerprint"], old.master()["fingerprint"]);
+
+    // The four bytes at 60 are SQLite's `user_version`.
+    let mut store = std::fs::read(new.path(".saltern/store.db")).unwrap();
+    store[63] = 99;
+    new.write(".saltern/store.db", &store);
+    new.saltern(&["status"]).exits(1).says("from a newer Saltern");
+    assert_eq!(std::fs::read(new.path(".saltern/store.db")).unwrap(), store);
+}
+
+#[test]
+fn a_minion_that_has_seen_a_restored_master_stops_the_old_one() {
+    let listen = format!("127.0.0.1:{}", free_port());
+    let (mut old, mut new) = (Project::plain_master(&listen), Project::empty());
+    let _minion = old.start_minion("web", "web");
+    old.wait_for_key("web pending");
+    old.saltern(&["key", "accept", "web"]).ok();
+    for project in [&mut old, &mut new] {
+        project.environment.push(("SALTERN_PASSPHRASE", "a long passphrase".to_owned()));
+    }
+    old.saltern(&["backup", new.path("file").to_str().unwrap()]).ok();
+    old.saltern(&["master", "stop"]).ok();
+    new.saltern(&["restore", "file"]).ok();
+    let mut restored = new.start(&["master", "--listen", &listen], "master.log");
+    wait_until("the minion has moved", || new.saltern(&["ping"]).code == Some(0));
+    nix::sys::signal::kill(
+        nix::unistd::Pid::from_raw(restored.0.id() as i32),
+        nix::sys::signal::SIGTERM,
+    )
+    .unwrap();
+    assert_eq!(restored.exit_code(), Some(0));
+    assert_eq!(old.start(&["master"], "master.log").exit_code(), Some(0));
+    old.saltern(&["up", "--yes"]).exits(2).says("restored elsewhere");
+}
+
+#[test]
+fn doctor_names_why_a_minion_cannot_connect() {
+    let project = Project::plain_master("127.0.0.1:0");
+    let [_, address, _, fingerprint] = project.minion_arguments();
+    let minion = |address: &str, fingerprint: &str| {
+        let mut command = Command::new(minion_program());
+        command
+            .args([
+                "--config",
+                "/dev/null",
+                "--id",
+                "web",
+                "--master",
+                address,
+                "--master-fingerprint",
+                fingerprint,
+                "--data-dir",
+            ])
+            .arg(project.path("web"));
+        command
+    };
+    let doctor =
+        |address: &str, fingerprint: &str| run(minion(address, fingerprint).arg("--doctor"));
+    // A name with an empty label is refused before any server is asked.
+    doctor("no..name:4510", &fingerprint).exits(1).says("cannot resolve no..name");
+    let only_tcp = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    doctor(&only_tcp.local_addr().unwrap().to_string(), &fingerprint)
+        .exits(1)
+        .says("UDP is blocked");
+    doctor(&address, &"0".repeat(64)).exits(1).says("this is another master");
+    doctor(&address, &fingerprint).exits(1).says("its key is pending").says("clock");
+    assert_eq!(project.keys(), [""; 0]);
+
+    let _minion = Running::start(&mut minion(&address, &fingerprint), &project.path("web.log"));
+    project.wait_for_key("web pending");
+    project
+        .saltern(&["doctor"])
+        .exits(1)
+        .says("it has the wrong fingerprint")
+        .says("saltern key accept web");
+    project.saltern(&["key", "accept", "web"]).ok();
+    doctor(&address, &fingerprint).ok();
+    project.saltern(&["ping"]).ok();
+
+    let mut peer = crate::rig::peer::Peer::of(&project, "late");
+    peer.hello.time -= 3600;
+    let _waiting = peer.greet();
+    project.saltern(&["key", "accept", "late"]).ok();
+    project.saltern(&["doctor"]).exits(1).says("the clock of late is 1h");
+}
+
+#[cfg(feature = "ec2")]
+#[test]
+#[ignore = "needs root and Podman"]
+fn the_tutorials_commands_run() {
+    let stand_in = saltern_ec2_standin::StandIn::start(0, Some(crate::rig::node_image())).unwrap();
+    let (project, page) = (
+        Project::empty(),
+        std::fs::read_to_string(crate::rig::in_repository("docs/tutorial.md")).unwrap(),
+    );
+    let script: String =
+        page.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
+    let path = format!(
+        "{}:{}",
+        std::path::Path::new(crate::rig::SALTERN).with_file_name("").display(),
+        std::env::var("PATH").unwrap()
+    );
+    let mut shell = Command::new("bash");
+    shell
+        .args(["-exc", &script])
+        .current_dir(project.path(""))
+        .envs(stand_in.environment())
+        .env("PATH", path);
+    shell
+        .env("IMAGE", saltern_ec2_standin::IMAGE)
+        .env("MASTER", stand_in.cloud().host_address().to_string());
+    run(&mut shell).ok().says("Howdy from node-02").says("Plan for demo-prod (ec2)");
+    let cloud = stand_in.cloud();
+    assert_eq!((cloud.instances.len(), cloud.census()), (2, [].into()));
+}
