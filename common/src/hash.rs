@@ -35,7 +35,8 @@ impl Hash {
     /// An unguessable value, for tokens and IDs.
     pub fn random() -> Self {
         let mut bytes = [0; 32];
-        aws_lc_rs::rand::fill(&mut bytes).expect("the kernel supplies random bytes");
+        // The TLS library's generator takes 20 ms to seed itself.
+        getrandom::fill(&mut bytes).expect("the kernel supplies random bytes");
         Self(bytes)
     }
 

@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -35,6 +37,7 @@ arguments = parser.parse_args()
 for name in set(arguments.workloads) - set(WORKLOADS):
     parser.error(f"there is no workload {name}")
 
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
 print("| Workload | Saltern | Beside | Ratio | Target |\n|---|---|---|---|---|", flush=True)
 for name in arguments.workloads or WORKLOADS:
     with contextlib.ExitStack() as stack:

@@ -1,6 +1,7 @@
 """Processes, timing, and the rows of the table."""
 
 import contextlib
+import fcntl
 import json
 import os
 import signal
@@ -154,9 +155,9 @@ class Saltern:
 
     def restart(self, bench):
         """Kills the master, and starts another."""
-        pid = self.master()["pid"]
-        os.kill(pid, signal.SIGKILL)
-        wait_until(lambda: not Path(f"/proc/{pid}/exe").exists(), 0.001)
+        os.kill(self.master()["pid"], signal.SIGKILL)
+        with open(self.folder / ".saltern/master.lock") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
         bench.start([SALTERN, "-C", self.folder, "master"], "master.log")
 
     def answering(self):

@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use include_dir::{Dir, DirEntry, include_dir};
+use rayon::prelude::*;
 use saltern_common::Hash;
 use saltern_common::content::{Blob, Content};
 
@@ -92,10 +93,15 @@ impl Snapshot {
             stack_file("secrets", stack),
         ];
         let top = top.into_iter().filter(|name| project.join(name).symlink_metadata().is_ok());
+        let paths = Vec::from_iter(top.chain(states.iter().map(|name| format!("{STATES}/{name}"))));
+        let read: Vec<_> = paths
+            .par_iter()
+            .with_min_len(32)
+            .map(|path| Stored::read(&project.join(path)))
+            .collect();
         let mut snapshot = Self::bundled();
-        for path in top.chain(states.iter().map(|name| format!("{STATES}/{name}"))) {
-            let stored =
-                Stored::read(&project.join(&path)).map_err(|error| unreadable(&path, error))?;
+        for (path, stored) in paths.into_iter().zip(read) {
+            let stored = stored.map_err(|error| unreadable(&path, error))?;
             snapshot.0.insert(path, stored);
         }
         Ok(snapshot)

@@ -14,7 +14,9 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::libc::{O_NOFOLLOW, O_NONBLOCK, O_PATH};
+use nix::fcntl::{AtFlags, OFlag, openat};
+use nix::libc::{O_NOFOLLOW, O_PATH, S_IFMT, S_IFREG};
+use nix::sys::stat::{Mode, fstatat};
 use nix::unistd::Uid;
 use saltern_common::Hash;
 use saltern_common::durable::if_found;
@@ -82,17 +84,16 @@ impl Place {
 
     pub fn entry(&self) -> Result<Option<Entry>> {
         let look = || {
-            let mut metadata = self.path().symlink_metadata()?;
-            let mut file = None;
-            if metadata.is_file() {
-                let opened = OpenOptions::new()
-                    .read(true)
-                    .custom_flags(O_NOFOLLOW | O_NONBLOCK)
-                    .open(self.path())?;
-                metadata = opened.metadata()?;
-                file = metadata.is_file().then_some(opened);
+            let (folder, name) = (&self.folder.handle, self.name.as_os_str());
+            // Opening a device may set it off.
+            if fstatat(folder, name, AtFlags::AT_SYMLINK_NOFOLLOW)?.st_mode & S_IFMT != S_IFREG {
+                let metadata = self.path().symlink_metadata()?;
+                return Ok(Entry { place: self.clone(), metadata, file: None });
             }
-            Ok(Entry { place: self.clone(), metadata, file })
+            let flags = OFlag::O_RDONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+            let file = File::from(openat(folder, name, flags, Mode::empty())?);
+            let metadata = file.metadata()?;
+            Ok(Entry { place: self.clone(), file: metadata.is_file().then_some(file), metadata })
         };
         if_found(look()).with_context(|| format!("cannot read {}", self.real_path().display()))
     }

@@ -23,7 +23,7 @@ async fn ask(connection: Connection) -> Result<()> {
     Ok(receive.read_to_end(64).await.map(drop)?)
 }
 
-/// The median of five.
+/// The best of five, since one lost packet would flatter whatever is held against it.
 pub async fn round_trip(count: u32) -> Result<Duration> {
     let (mut params, key) =
         (CertificateParams::default(), KeyPair::generate_for(tls::KEY_ALGORITHM)?);
@@ -52,6 +52,5 @@ pub async fn round_trip(count: u32) -> Result<Duration> {
             .collect::<Result<(), _>>()?;
         times.push(start.elapsed());
     }
-    times.sort();
-    Ok(times[2])
+    times.into_iter().min().context("nothing was timed")
 }
