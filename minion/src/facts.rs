@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
+use nix::ifaddrs::getifaddrs;
+use nix::sys::socket::SockaddrStorage;
 use saltern_common::durable::if_found;
 use saltern_common::facts::{Cpu, Disk, Facts, Init, Os, PackageManager};
-use sysinfo::{
-    CpuRefreshKind, DiskRefreshKind, Disks, MemoryRefreshKind, Networks, RefreshKind, System,
-};
+use sysinfo::{CpuRefreshKind, DiskRefreshKind, Disks, MemoryRefreshKind, RefreshKind, System};
 
 use crate::Host;
 
@@ -86,12 +86,14 @@ fn disks() -> Vec<Disk> {
 }
 
 fn addresses() -> Vec<std::net::IpAddr> {
-    let networks = Networks::new_with_refreshed_list();
-    let mut addresses: Vec<_> = networks
-        .iter()
-        .flat_map(|networks| networks.values())
-        .flat_map(|network| network.ip_networks())
-        .map(|network| network.addr)
+    let ip = |address: SockaddrStorage| {
+        let v4 = address.as_sockaddr_in().map(|it| it.ip().into());
+        v4.or(address.as_sockaddr_in6().map(|it| it.ip().into()))
+    };
+    let mut addresses: Vec<_> = getifaddrs()
+        .into_iter()
+        .flatten()
+        .filter_map(|interface| ip(interface.address?))
         .filter(|address| match address {
             std::net::IpAddr::V4(v4) => !v4.is_loopback() && !v4.is_link_local(),
             std::net::IpAddr::V6(v6) => !v6.is_loopback() && !v6.is_unicast_link_local(),

@@ -2,8 +2,8 @@
 
 import json
 import os
+import random
 import shutil
-import subprocess
 
 from rig import (
     MINION,
@@ -39,10 +39,11 @@ OUT/{{ number }}.conf:
 """
 FILES_CF = """bundle agent main {
   vars: "number" slist => expandrange("[1-300]", 1);
-  files: "OUT/$(number).conf" create => "true", template_method => "mustache",
+  files: "OUT/$(number).conf" create => "true", template_method => "mustache", edit_defaults => plain,
     edit_template => "$(this.promise_dirname)/conf.mustache",
     template_data => parsejson('{"number": "$(number)"}');
 }
+body edit_defaults plain { edit_backup => "false"; }
 """
 TREE = '[tree."OUT"]\nsource = "tree"\n'
 TREE_CF = """bundle agent main { files: "OUT/." copy_from => same, depth_search => all; }
@@ -167,14 +168,29 @@ def tree(bench):
 
 def large(bench):
     ours, salt = both(bench, 1)
-    write(ours.folder / "states/large", os.urandom(256 << 20))
-    if salt:
-        shutil.copy(ours.folder / "states/large", salt.states)
     state = '[file."OUT/large"]\nsource = "large"\n'
     sls = "OUT/large:\n  file.managed:\n    - source: salt://large\n    - makedirs: true\n"
-    compare_applies(ours, salt, 1, "one 256 MiB file", ("4x",), state, sls)
-    fresh = lambda: write(ours.folder / "states/large", os.urandom(256 << 20))  # noqa: E731
-    row("the same, new to the master too", timed(lambda: ours("apply"), 3, fresh))
+    write(ours.folder / "states/app.toml", state.replace("OUT", "/out"))
+    if salt:
+        write(salt.states / "app.sls", sls.replace("OUT", str(salt.out("n-01"))))
+
+    def measure(side, states, *command):
+        """Each round's bytes are new to both the master and the node."""
+        luck = random.Random(4510)
+
+        def renew():
+            shutil.rmtree(side.out("n-01"), ignore_errors=True)
+            write(states / "large", luck.randbytes(128 << 20) + luck.randbytes(128 << 20))
+
+        return timed(lambda: side(*command), 5, renew)
+
+    our_time = measure(ours, ours.folder / "states", "apply")
+    their_time = salt and measure(salt, salt.states, "state.apply", "app")
+    made = contents(ours.out("n-01"))
+    assert made and (not salt or made == contents(salt.out("n-01")))
+    row("one 256 MiB file", our_time, their_time, "Salt", "4x")
+    again = timed(lambda: ours("apply"), 5, lambda: shutil.rmtree(ours.out("n-01")))
+    row("the same, once the master has it", again)
 
 
 def local(bench):
@@ -232,4 +248,3 @@ def fleet(bench):
     theirs = salt and timed(theirs_return)
     row("50 answer again after kill -9", timed(ours_return, 3), theirs, "Salt", "6x")
     compare_files(ours, salt, 50, ("50x",), 1)
-    subprocess.run(["sync"], check=True)

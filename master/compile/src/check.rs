@@ -30,13 +30,13 @@ impl Project {
         problems.merge(self.check_rules(&fleet, &Default::default()));
         problems.merge(self.outputs(&fleet).err().unwrap_or_default());
         if let Ok(states) = self.states(&self.assigned_roles()) {
-            // A state that no node has may still be what a variable is for.
-            self.check_unassigned();
-            problems.merge(unused_variables(
-                &self.library,
-                &defaults(&states),
-                &self.layers(|_| true),
-            ));
+            let unused =
+                || unused_variables(&self.library, &defaults(&states), &self.layers(|_| true));
+            if unused().iter().next().is_some() {
+                // A state that no node has may still be what a variable is for.
+                self.check_unassigned();
+                problems.merge(unused());
+            }
         }
         problems
     }

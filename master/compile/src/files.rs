@@ -1,12 +1,13 @@
 //! Where a compilation's files come from: a snapshot of a project, or loose files on this machine.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use include_dir::{Dir, DirEntry, include_dir};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use saltern_common::Hash;
 use saltern_common::content::{Blob, Content};
@@ -14,6 +15,7 @@ use saltern_common::content::{Blob, Content};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 
 pub const STATES: &str = "states";
+const FILES_TO_A_THREAD: usize = 32;
 static BUNDLED: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../states");
 
 #[derive(Clone, Debug)]
@@ -49,6 +51,8 @@ pub trait Files: Send + Sync {
     /// Whether states may name files outside that folder.
     fn is_open(&self) -> bool;
     fn get(&self, path: &str) -> io::Result<Option<Stored>>;
+    /// Says that these are about to be asked for, so that they can be read side by side.
+    fn expect(&self, _paths: &[String]) {}
     /// The files below a folder, relative to it and sorted.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;
 }
@@ -96,7 +100,7 @@ impl Snapshot {
         let paths = Vec::from_iter(top.chain(states.iter().map(|name| format!("{STATES}/{name}"))));
         let read: Vec<_> = paths
             .par_iter()
-            .with_min_len(32)
+            .with_min_len(FILES_TO_A_THREAD)
             .map(|path| Stored::read(&project.join(path)))
             .collect();
         let mut snapshot = Self::bundled();
@@ -132,10 +136,11 @@ impl Files for Snapshot {
     }
 }
 
-/// For `apply --local`: any file of this machine, read when it is named.
+/// For `apply --local`: any file of this machine, read when it is first named.
 pub struct Loose {
     states: String,
     bundled: Snapshot,
+    read: Mutex<HashMap<String, Stored>>,
 }
 
 impl Loose {
@@ -146,6 +151,7 @@ impl Loose {
         Self {
             states: states.unwrap_or(Path::new("")).display().to_string(),
             bundled: Snapshot::bundled(),
+            read: Mutex::default(),
         }
     }
 
@@ -169,6 +175,9 @@ impl Files for Loose {
     }
 
     fn get(&self, path: &str) -> io::Result<Option<Stored>> {
+        if let Some(stored) = self.read.lock().get(path) {
+            return Ok(Some(stored.clone()));
+        }
         match Stored::read(Path::new(path)) {
             Err(error)
                 if matches!(
@@ -178,8 +187,13 @@ impl Files for Loose {
             {
                 Ok(self.bundled_path(path).and_then(|path| self.bundled.0.get(&path).cloned()))
             }
-            other => other.map(Some),
+            other => Ok(Some(self.read.lock().entry(path.to_owned()).or_insert(other?).clone())),
         }
+    }
+
+    fn expect(&self, paths: &[String]) {
+        // An error is met again when that file is asked for.
+        paths.par_iter().with_min_len(FILES_TO_A_THREAD).for_each(|path| drop(self.get(path)));
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {

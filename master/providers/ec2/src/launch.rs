@@ -50,7 +50,7 @@ impl Ec2 {
             public_address: settings.public_address.or(settings.network.is_some().then_some(true)),
             protected: settings.termination_protection == Some(true),
             root_device: image.root_device.clone(),
-            root_size: settings.root_volume.map(gibibytes),
+            root_size: settings.root_volume.map(gibibytes).or(image.root_size),
             user_data: user_data.clone(),
         };
         // Asked for one or more, a server may give fewer than it could.
