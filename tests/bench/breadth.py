@@ -19,6 +19,24 @@ KINDS = {
     "git": 'path = "/out/{{item}}"\nurl = "REPOSITORY"',
     "service": 'name = "s{{item}}"\ncommand = ["sleep", "1000"]',
 }
+SYSTEM_KINDS = {
+    "group": 'name = "g{{item}}"',
+    "user": 'name = "u{{item}}"',
+    "pkg": 'name = "p{{item}}"',
+    "sysctl": 'name = "net.ipv4.conf.v{{item}}.forwarding"\nvalue = "1"',
+    "mount": 'path = "/mnt/{{item}}"\ndevice = "tmpfs"\nfilesystem = "tmpfs"',
+    "repo": 'name = "r{{item}}"\nurl = "file:///srv/r{{item}}"\nunsigned = true',
+}
+MACHINE = """
+mount --bind /proc/sys/net /proc/sys/net; mount -o remount,bind,rw /proc/sys/net
+cd /srv/debian; mkdir -p p/DEBIAN
+for n in $(seq 55); do
+    ip link add "v$n" type veth peer "w$n"
+    printf '%s\\n' "Package: p$n" Version:1 Architecture:all Maintainer:b Description:b >p/DEBIAN/control
+    dpkg-deb --build p "p$n.deb"
+done
+apt-ftparchive packages . >Packages
+"""
 
 
 def commands(bench):
@@ -74,6 +92,35 @@ def resources(bench):
             times.append([timed(lambda project=project: project("apply"), n) for n in (1, 3)])
         for label, small, large in zip(("first", "unchanged"), *times):
             row(f"{usual} of `{kind}`, {label}", small, large, f"{10 * usual}:")
+
+
+def on_machine(bench):
+    """The types that change a system, with `apply --local` in a container that has no network."""
+    env = os.environ | {"CONTAINERS_CONF": str(REPOSITORY / "tests/ec2-standin/containers.conf")}
+    image = run(REPOSITORY / "tests/node-image.sh").strip()
+    options = ["--network=none", "--cap-add=SYS_ADMIN,NET_ADMIN", f"-v{SALTERN}:/bin/saltern:ro"]
+    name = run("podman", "run", "--detach", *options, image, "sleep", "infinity", env=env).strip()
+    bench.stack.callback(run, "podman", "rm", "--force", "--time=0", name, env=env)
+
+    def sh(script):
+        return run("podman", "exec", name, "bash", "-ec", script, env=env)
+
+    def apply():
+        """Timed inside, which leaves Podman's own time out."""
+        return float(
+            sh("TIMEFORMAT=%R; { time saltern apply --local /it.toml >&3; } 3>&2 2>&1").split()[-1]
+        )
+
+    sh(MACHINE)
+    for kind, keys in SYSTEM_KINDS.items():
+        times = []
+        for numbers in ("1 5", "6 55"):
+            sh(
+                f"cat >/it.toml <<'END'\n[{kind}.it]\nfor_each = '{{{{range {numbers}}}}}'\n{keys}\nEND"
+            )
+            times.append([apply(), apply()])
+        for label, small, large in zip(("first", "unchanged"), *times):
+            row(f"5 of `{kind}`, {label}", small, large, "50:")
 
 
 def presto(bench):

@@ -27,6 +27,7 @@ WORKLOADS = {
     "delay": scale.delay,
     "commands": breadth.commands,
     "resources": breadth.resources,
+    "system": breadth.on_machine,
     "presto": breadth.presto,
 }
 

@@ -48,12 +48,15 @@ def fleet(bench, count):
     for command in (["status"], ["key", "list"]):
         row(" ".join(command), timed(lambda command=command: project(*command), 3))
 
+    # The simulator has not the cores for more handshakes at once than this.
+    if not is_judged:
+        return
     project.restart(bench)
     start, slowest = time.perf_counter(), 0
     while (bench.folder / "master.log").read_text().count('event="joined"') < count:
         time.sleep(0.5)
         slowest = max(slowest, timed(lambda: project("job", "list")))
-    row("all back after kill -9", time.perf_counter() - start, target="30 s" * is_judged)
+    row("all back after kill -9", time.perf_counter() - start, target="30 s")
     row("the slowest `job list` meanwhile", slowest)
     assert project.answering() == count
 

@@ -10,6 +10,8 @@ fn a_backup_opens_only_whole_with_its_passphrase_in_an_empty_place() {
         (Project::plain_master(&format!("127.0.0.1:{}", free_port())), Project::empty());
     old.saltern(&["backup", "file"]).exits(2).says("set SALTERN_PASSPHRASE");
     old.environment.push(("SALTERN_PASSPHRASE", "a long passphrase".to_owned()));
+    old.saltern(&["backup", "cluster.toml"]).exits(2).says("is not a backup");
+    old.saltern(&["plan", "--out", "cluster.toml"]).exits(2).says("is not a plan");
     old.saltern(&["backup", "file"]).ok();
     old.saltern(&["restore", "file"]).exits(2).says("has a master's data already");
     let whole = std::fs::read(old.path("file")).unwrap();

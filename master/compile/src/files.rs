@@ -8,14 +8,12 @@ use std::path::Path;
 
 use include_dir::{Dir, DirEntry, include_dir};
 use parking_lot::Mutex;
-use rayon::prelude::*;
 use saltern_common::Hash;
 use saltern_common::content::{Blob, Content};
 
 use crate::diagnostic::{Diagnostic, Diagnostics};
 
 pub const STATES: &str = "states";
-const FILES_TO_A_THREAD: usize = 32;
 static BUNDLED: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../states");
 
 #[derive(Clone, Debug)]
@@ -51,8 +49,6 @@ pub trait Files: Send + Sync {
     /// Whether states may name files outside that folder.
     fn is_open(&self) -> bool;
     fn get(&self, path: &str) -> io::Result<Option<Stored>>;
-    /// Says that these are about to be asked for, so that they can be read side by side.
-    fn expect(&self, _paths: &[String]) {}
     /// The files below a folder, relative to it and sorted.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;
 }
@@ -97,15 +93,10 @@ impl Snapshot {
             stack_file("secrets", stack),
         ];
         let top = top.into_iter().filter(|name| project.join(name).symlink_metadata().is_ok());
-        let paths = Vec::from_iter(top.chain(states.iter().map(|name| format!("{STATES}/{name}"))));
-        let read: Vec<_> = paths
-            .par_iter()
-            .with_min_len(FILES_TO_A_THREAD)
-            .map(|path| Stored::read(&project.join(path)))
-            .collect();
         let mut snapshot = Self::bundled();
-        for (path, stored) in paths.into_iter().zip(read) {
-            let stored = stored.map_err(|error| unreadable(&path, error))?;
+        for path in top.chain(states.iter().map(|name| format!("{STATES}/{name}"))) {
+            let stored =
+                Stored::read(&project.join(&path)).map_err(|error| unreadable(&path, error))?;
             snapshot.0.insert(path, stored);
         }
         Ok(snapshot)
@@ -189,11 +180,6 @@ impl Files for Loose {
             }
             other => Ok(Some(self.read.lock().entry(path.to_owned()).or_insert(other?).clone())),
         }
-    }
-
-    fn expect(&self, paths: &[String]) {
-        // An error is met again when that file is asked for.
-        paths.par_iter().with_min_len(FILES_TO_A_THREAD).for_each(|path| drop(self.get(path)));
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {

@@ -46,6 +46,13 @@ pub async fn backup(workspace: &Workspace, file: &Path, printer: Printer) -> Res
         workspace.remote.is_some() || workspace.has_master(),
         Usage("this project has no master to back up".to_owned())
     );
+    let holds_something_else = std::fs::File::open(file).is_ok_and(|old| {
+        old.metadata().is_ok_and(|it| it.len() > 0) && age::Decryptor::new(old).is_err()
+    });
+    ensure!(
+        !holds_something_else,
+        Usage(format!("{} exists and is not a backup; choose another name", file.display()))
+    );
     let mut recipient = age::scrypt::Recipient::new(passphrase(&["Passphrase: ", "Again: "])?);
     recipient.set_work_factor(WORK_FACTOR);
     let partial = tempfile::NamedTempFile::new_in(std::path::absolute(file)?.with_file_name(""));

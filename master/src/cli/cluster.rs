@@ -47,6 +47,14 @@ async fn carry_out(client: &Client<'_>, plan: &PlanReport) -> Result<(UpReport, 
 }
 
 pub async fn plan(workspace: &Workspace, arguments: Plan, printer: Printer) -> Result<Exit> {
+    if let Some(file) = &arguments.out {
+        let holds_something_else =
+            file.metadata().is_ok_and(|it| it.len() > 0) && read_saved(file).is_err();
+        ensure!(
+            !holds_something_else,
+            Usage(format!("{} exists and is not a plan; choose another name", file.display()))
+        );
+    }
     let (client, intent, _) = prepare(workspace, Goal::Up).await?;
     let plan: PlanReport =
         client.ask(Request::Plan(Intent { delete_data: arguments.delete_data, ..intent })).await?;

@@ -73,6 +73,8 @@ async fn main() -> Result<()> {
         )?;
         (minion.token, minion.endpoint) = (Some(token.clone()), Some(endpoint));
         tokio::spawn(async move { minion.stay_connected().await });
+        // All at once, their handshakes would starve one another of this machine's cores.
+        tokio::time::sleep(std::time::Duration::from_millis(1)).await;
     }
     std::future::pending().await
 }

@@ -136,20 +136,20 @@ impl Declared for Tree {
 
         let inside =
             |relative: &str| self.path.join(relative).map_err(|why| site.refuse("source", why));
-        let is_excluded = |name: &str| exclusions.iter().any(|it| it.covers(name));
-        let names =
-            names.iter().map(|name| (name, name.strip_suffix(".hbs").filter(|_| self.templates)));
-        let names: Vec<_> = names
-            .filter(|(name, rendered)| !is_excluded(name) && !rendered.is_some_and(is_excluded))
-            .collect();
-        let sources: Vec<_> = names.iter().map(|(name, _)| format!("{folder}/{name}")).collect();
-        site.scope.library.files.expect(&sources);
         let mut folders = BTreeSet::new();
-        for ((name, rendered), from) in names.into_iter().zip(sources) {
+        for name in &names {
+            let rendered = name.strip_suffix(".hbs").filter(|_| self.templates);
+            if exclusions
+                .iter()
+                .any(|it| it.covers(name) || rendered.is_some_and(|name| it.covers(name)))
+            {
+                continue;
+            }
             for (end, _) in name.match_indices('/').filter(|(end, _)| folders.insert(&name[..*end]))
             {
                 parts.push(dir(inside(&name[..end])?, &name[..end]).part(Dir::NAME, site)?);
             }
+            let from = format!("{folder}/{name}");
             let stored = site.stored("source", &from)?;
             let (content, reads) = if rendered.is_some() {
                 site.render("source", &from)?
