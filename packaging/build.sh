@@ -40,7 +40,7 @@ for place in bash:bash-completion/completions/saltern zsh:zsh/site-functions/_sa
 done
 for page in "$work"/man/*; do
     [[ $page = */saltern-minion.1.gz ]] && owner=saltern-minion || owner=saltern
-    put $owner 644 "$page" "/usr/share/man/man1/${page##*/}"
+    put "$owner" 644 "$page" "/usr/share/man/man1/${page##*/}"
 done
 for page in docs/*; do put saltern 644 "$page" "/usr/share/doc/saltern/${page##*/}"; done
 
