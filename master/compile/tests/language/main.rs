@@ -19,7 +19,7 @@ const CLUSTER: &str = "name = \"test\"\n[pool.n]\ncount = 2\nroles = [\"app\"]\n
 fn facts() -> Facts {
     let facts = json!({
         "hostname": "host", "arch": "x86_64", "memory": 8u64 << 30, "package_manager": "apt", "cpu": {"count": 4},
-        "os": {"id": "ubuntu", "family": "debian", "version": "24.04", "codename": "noble"},
+        "os": {"id": "debian", "family": "debian", "version": "12", "codename": "bookworm"},
         "custom": {"claim": "../other/private", "sum": "a".repeat(64), "role": "other", "tag": "{{vars.hidden}}"},
     });
     serde_json::from_value(facts).unwrap()
