@@ -20,8 +20,9 @@ pub const MASTER_NAME: &str = "saltern-master";
 
 pub static KEY_ALGORITHM: &rcgen::SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
 
-/// Well below the 30 s after which a security group or NAT may forget a flow.
-const KEEP_ALIVE: Duration = Duration::from_secs(4);
+/// Well below the 30 s after which a security group or NAT may forget a flow. It is also how long
+/// an idle minion takes to learn that its master was restarted.
+const KEEP_ALIVE: Duration = Duration::from_secs(3);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// What one accepted minion can make the master buffer, and what any other peer can.
 pub const NODE_WINDOW: u32 = 2 << 20;
