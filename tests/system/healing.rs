@@ -98,5 +98,12 @@ fn when_a_node_is_replaced_exactly_those_that_read_it_are_brought_up_to_date() {
     project.saltern(&["up", "--yes"]).ok();
     let replaced = project.json(&["node", "replace", "db-01", "--yes"]);
     assert_eq!(Vec::from_iter(replaced["nodes"].as_object().unwrap().keys()), ["db-01", "web-01"]);
-    assert!(project.read(project.on("web-01", "/db")).ends_with("db-01.2/root"));
+    let db = || project.read(project.on("web-01", "/db"));
+    assert!(db().ends_with("db-01.2/root"));
+
+    project.saltern(&["hold", "web-01"]).ok();
+    project.saltern(&["node", "replace", "db-01", "--yes"]).ok();
+    assert!(db().ends_with("db-01.2/root"));
+    project.saltern(&["hold", "web-01", "--for", "2s"]).ok();
+    wait_until("it catches up when its hold runs out", || db().ends_with("db-01/root"));
 }

@@ -29,6 +29,11 @@ impl Master {
     }
 
     fn visit_due(self: &Arc<Self>, since: u64, now: u64) -> Result<()> {
+        for node in self.store.holds_ended(since, now)? {
+            if self.links.get(&node).is_some() {
+                tokio::spawn(self.clone().catch_up(node));
+            }
+        }
         if !self.operations.is_idle() {
             return Ok(());
         }

@@ -144,6 +144,12 @@ impl Store {
             .collect())
     }
 
+    /// The nodes whose holds ran out after the one time, and by the other.
+    pub fn holds_ended(&self, since: u64, now: u64) -> Result<Vec<NodeId>> {
+        let sql = "SELECT id FROM nodes WHERE hold ->> 'until' > ? AND hold ->> 'until' <= ?";
+        self.query(sql, [since as i64, now as i64], |row| parsed(row, 0))
+    }
+
     pub fn set_hold(&self, ids: &[NodeId], hold: Option<&Hold>) -> Result<()> {
         let sql =
             "INSERT INTO nodes (id, hold) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET hold = ?2";
