@@ -1,5 +1,4 @@
 fn main() {
     // The projects that `init` writes are compiled in.
-    println!("cargo::rerun-if-changed=../examples/hello");
-    println!("cargo::rerun-if-changed=../examples/presto");
+    println!("cargo::rerun-if-changed=../examples");
 }

@@ -312,6 +312,11 @@ impl<'de> Deserialize<'de> for Bytes {
     }
 }
 
+/// Text as an editor on any system saves it, with no byte-order mark and with plain line ends.
+pub fn unix_text(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+}
+
 /// For `skip_serializing_if`: keeps catalogs and reports short.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -11,7 +11,7 @@ use saltern_compile::secrets::Secrets;
 
 pub struct SecretKey(Identity);
 
-fn key_file(data_dir: &Path) -> PathBuf {
+pub fn key_file(data_dir: &Path) -> PathBuf {
     data_dir.join("secrets.key")
 }
 

@@ -206,7 +206,7 @@ fn vars_and_render_show_a_node_even_before_it_exists() {
         greeting(&["--stack", "prod"]),
         json!({"value": "Good day", "file": "cluster.prod.toml", "line": 1})
     );
-    project.saltern(&["vars", "node-1"]).exits(2).says("did you mean node-01?");
+    project.saltern(&["vars", "node-1"]).exits(2).says("did you mean `node-01`?");
     project
         .saltern(&["render", "node-01"])
         .ok()

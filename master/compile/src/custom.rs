@@ -165,7 +165,9 @@ impl Project {
         key.parse::<ShortName>().map_err(|why| Diagnostic::at(key_span, why))?;
         let (reads, mut needs) = self.for_the_cluster(fleet, |scope| {
             let value = scope.evaluate(node, &Frame::default()).ok();
-            value.iter().for_each(|value| drop(scope.decode::<Custom>(value, node)));
+            if let Some(value) = &value {
+                scope.decode::<Custom>(value, node).ok();
+            }
             (
                 value.map(|it| it.all_reads()).unwrap_or_default(),
                 Vec::from_iter(scope.resources_read.take()),

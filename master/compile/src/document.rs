@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use saltern_common::values::unix_text;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -32,15 +33,13 @@ pub struct Entry {
     pub node: Node,
 }
 
-/// Text as an editor on any system saves it.
 pub fn source_file(path: &str, bytes: &[u8]) -> Result<Arc<SourceFile>, Diagnostic> {
     let text = str::from_utf8(bytes).map_err(|error| {
         let line = 1 + bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
         Diagnostic::in_file(path, format!("line {line} is not UTF-8 text"))
             .help("save the file as UTF-8".to_owned())
     })?;
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    Ok(Arc::new(SourceFile { path: path.to_owned(), text }))
+    Ok(Arc::new(SourceFile { path: path.to_owned(), text: unix_text(text) }))
 }
 
 pub fn parse(file: &Arc<SourceFile>) -> Result<Node, Diagnostics> {

@@ -129,7 +129,8 @@ pub struct Fleet {
 impl Fleet {
     /// With no `cluster`, no node has a role.
     pub fn new(cluster: Option<&Cluster>, mut members: Vec<Member>) -> Self {
-        for (member, cluster) in members.iter_mut().zip(cluster.into_iter().cycle()) {
+        for member in &mut members {
+            let Some(cluster) = cluster else { break };
             let pool = member
                 .pool
                 .as_ref()
@@ -159,12 +160,9 @@ impl Fleet {
             let mut pools: BTreeMap<_, Vec<_>> =
                 cluster.pool.keys().map(|name| (name.as_str(), Vec::new())).collect();
             for (member, value) in self.members.iter().zip(&values) {
-                member
-                    .pool
-                    .as_deref()
-                    .and_then(|pool| pools.get_mut(pool))
-                    .into_iter()
-                    .for_each(|pool| pool.push(value.clone()));
+                if let Some(pool) = member.pool.as_deref().and_then(|pool| pools.get_mut(pool)) {
+                    pool.push(value.clone());
+                }
             }
             (
                 values,

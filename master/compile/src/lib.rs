@@ -25,6 +25,6 @@ mod value;
 mod vars;
 
 pub use self::compilation::{Compiled, Origin};
-pub use self::diagnostic::{Diagnostic, Diagnostics, Severity, nearest};
+pub use self::diagnostic::{Diagnostic, Diagnostics, Severity, did_you_mean, nearest};
 pub use self::fleet::{Fleet, Member, node_name};
 pub use self::project::{Project, Variable};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::diagnostic::{Diagnostic, Diagnostics, SourceFile, Span, nearest, suggest};
+use crate::diagnostic::{Diagnostic, Diagnostics, SourceFile, Span, did_you_mean, suggest};
 use crate::document::{self, Node};
 use crate::files::{Files, Stored};
 use crate::state::State;
@@ -36,9 +36,10 @@ impl Library {
             || {
                 let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
                 let beside = self.names_in(folder);
-                let near = nearest(name, beside.iter().map(String::as_str))
-                    .map(|near| format!("; did you mean `{near}`?"));
-                format!("there is no file {path}{}", near.unwrap_or_default())
+                format!(
+                    "there is no file {path}{}",
+                    did_you_mean(name, beside.iter().map(String::as_str))
+                )
             },
         )
     }

@@ -106,5 +106,7 @@ fn widen(schema: &mut Json) {
     }
     forms.insert(0, schema.take());
     *schema = json!({"anyOf": forms});
-    description.into_iter().for_each(|description| schema["description"] = description);
+    if let Some(description) = description {
+        schema["description"] = description;
+    }
 }

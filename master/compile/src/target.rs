@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use wildmatch::WildMatch;
 
-use crate::diagnostic::nearest;
+use crate::diagnostic::did_you_mean;
 use crate::fleet::Member;
 
 const LONGEST: usize = 1 << 20;
@@ -249,9 +249,8 @@ fn term(word: &str) -> Result<Test, String> {
         ("labels", key) if !key.is_empty() => Subject::Label(key.to_owned()),
         ("facts", keys) if !keys.is_empty() => fact(keys)?,
         (first, _) => {
-            let near = nearest(first, ["id", "pool", "role", "labels", "facts"])
-                .filter(|near| *near != first);
-            let near = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+            let known = ["id", "pool", "role", "labels", "facts"];
+            let near = did_you_mean(first, known.into_iter().filter(|it| *it != first));
             return Err(format!(
                 "`{path}` is none of id, pool, role, labels.KEY and facts.PATH{near}"
             ));

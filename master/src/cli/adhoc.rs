@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use saltern_common::values::{Bytes, Command, Period};
+use saltern_common::values::{Bytes, Command, Period, unix_text};
 use saltern_common::wire::{Program, Run, Task};
 use saltern_compile::target::Target;
 use serde::de::DeserializeOwned;
@@ -156,5 +156,5 @@ fn read_script(file: &Path) -> Result<String> {
         &name,
     )?;
     let text = String::from_utf8(bytes).map_err(|_| Usage(format!("{name} is not UTF-8 text")))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(unix_text(&text))
 }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use saltern_common::durable;
+use saltern_common::values::unix_text;
 use toml_edit::{DocumentMut, Item, Key, Table, TableLike, Value};
 
 use crate::control::Usage;
@@ -65,10 +66,7 @@ impl Editable {
     pub fn open(path: PathBuf) -> Result<Self> {
         let read = || {
             let original = String::from_utf8(durable::read(&path)?.unwrap_or_default())?;
-            anyhow::Ok((
-                original.trim_start_matches('\u{feff}').replace("\r\n", "\n").parse()?,
-                original,
-            ))
+            anyhow::Ok((unix_text(&original).parse()?, original))
         };
         let (document, original) =
             read().with_context(|| Usage(format!("cannot edit {}", path.display())))?;

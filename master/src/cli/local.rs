@@ -65,7 +65,9 @@ pub async fn apply(folder: &Path, arguments: Apply, printer: Printer) -> Result<
         let show = |event| {
             let event = Event::of_progress(&id, Stage::Configuring, event)
                 .filter(|_| phase == Phase::Commit);
-            event.into_iter().for_each(|event| progress.borrow_mut().show(event));
+            if let Some(event) = event {
+                progress.borrow_mut().show(event);
+            }
         };
         let reports =
             Engine::new(host).run(&catalog, phase, &AtHand(contents), &show, cancel.clone())?;

@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Read};
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use saltern_compile::nearest;
+use saltern_compile::did_you_mean;
 use saltern_compile::secrets::Secrets;
 use serde_json::json;
 use toml_edit::Value;
@@ -60,7 +60,7 @@ pub async fn secret(
                 file.set(&["recipients"], Value::from_iter(&secrets.recipients), 0)?;
                 let place =
                     workspace.remote.as_ref().map_or(
-                        workspace.data_dir.join("secrets.key").display().to_string(),
+                        cipher::key_file(&workspace.data_dir).display().to_string(),
                         |_| "the master's".to_owned(),
                     );
                 show::say(&format!(
@@ -77,11 +77,10 @@ pub async fn secret(
             format!("Set {name} in {name_of_file}.")
         }
         SecretCommand::Rm { name } => {
-            let near = nearest(&name, secrets.secret.keys().map(String::as_str))
-                .map(|near| format!("; did you mean `{near}`?"));
+            let near = did_you_mean(&name, secrets.secret.keys().map(String::as_str));
             ensure!(
                 secrets.secret.contains_key(&name),
-                Usage(format!("there is no secret `{name}`{}", near.unwrap_or_default()))
+                Usage(format!("there is no secret `{name}`{near}"))
             );
             remove(&mut file, &["secret"], &name);
             format!("Removed {name} from {name_of_file}.")

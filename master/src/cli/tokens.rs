@@ -33,10 +33,9 @@ pub async fn token(workspace: &Workspace, command: TokenCommand, printer: Printe
                     architecture: arch,
                 })
                 .await?;
-            invitation
-                .not_fetched
-                .iter()
-                .for_each(|why| show::say(&format!("note: this line fetches no minion: {why}")));
+            if let Some(why) = &invitation.not_fetched {
+                show::say(&format!("note: this line fetches no minion: {why}"));
+            }
             show::say(&format!(
                 "For {} within {expires}; run this there as root:",
                 show::count(uses as usize, "machine")

@@ -107,9 +107,9 @@ impl Authority {
         instance: Option<&InstanceId>,
     ) -> Result<Vec<u8>> {
         let mut params = params(node.as_str());
-        instance.into_iter().for_each(|id| {
-            params.distinguished_name.push(DnType::OrganizationalUnitName, id.as_str())
-        });
+        if let Some(id) = instance {
+            params.distinguished_name.push(DnType::OrganizationalUnitName, id.as_str());
+        }
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         params.not_after = OffsetDateTime::now_utc() + NODE_VALIDITY;
         let (_, presented) = x509_parser::parse_x509_certificate(presented)?;

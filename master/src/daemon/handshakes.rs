@@ -6,8 +6,6 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::links::Cleanup;
-
 const MOST: usize = 1024;
 const MOST_FROM_ONE_ADDRESS: usize = 128;
 /// An address that has not been proved may be forged, so all of those share these places.
@@ -18,11 +16,7 @@ pub struct Handshakes(Arc<Mutex<HashMap<Option<IpAddr>, usize>>>);
 
 impl Handshakes {
     /// A place, which is given back when it is dropped.
-    pub fn enter(
-        &self,
-        source: IpAddr,
-        is_proved: bool,
-    ) -> Option<Cleanup<impl FnMut() + Send + use<>>> {
+    pub fn enter(&self, source: IpAddr, is_proved: bool) -> Option<impl Drop + Send + use<>> {
         let (source, most) =
             if is_proved { (Some(source), MOST_FROM_ONE_ADDRESS) } else { (None, MOST_UNPROVED) };
         let (shared, mut counts) = (self.0.clone(), self.0.lock());
@@ -32,7 +26,7 @@ impl Handshakes {
             return None;
         }
         *counts.entry(source).or_default() += 1;
-        Some(Cleanup(move || {
+        Some(scopeguard::guard(shared, move |shared| {
             let mut counts = shared.lock();
             if *counts.entry(source).and_modify(|count| *count -= 1).or_default() == 0 {
                 counts.remove(&source);

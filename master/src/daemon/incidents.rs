@@ -93,7 +93,9 @@ impl Master {
                 let relay = |progress| {
                     if let Progress::Output(stream, bytes) = progress {
                         let mut text = String::from_utf8_lossy(&bytes.0).into_owned();
-                        revision.iter().for_each(|revision| revision.scrubber.scrub(&mut text));
+                        if let Some(revision) = &revision {
+                            revision.scrubber.scrub(&mut text);
+                        }
                         caller.tell(Event::Output {
                             node: link.node.clone(),
                             stream,

@@ -8,7 +8,7 @@ use saltern_common::facts::Facts;
 use saltern_common::wire::Phase;
 use saltern_common::{Hash, NodeId};
 use saltern_compile::target::Target;
-use saltern_compile::{Fleet, Member, Origin, Variable, nearest};
+use saltern_compile::{Fleet, Member, Origin, Variable, did_you_mean};
 use saltern_plan::State;
 use serde_json::{Value as Json, json};
 
@@ -113,12 +113,11 @@ impl Master {
         let fleet = Fleet::new(Some(cluster), members.into_values().collect());
         let fleet = fleet.with_resources(self.resource_outputs()?).foreseeing();
         let member = fleet.member(node).cloned().ok_or_else(|| {
-            let near =
-                nearest(node.as_str(), fleet.members().iter().map(|member| member.id.as_str()));
-            Usage(format!(
-                "there is no node {node}{}",
-                near.map(|near| format!("; did you mean {near}?")).unwrap_or_default()
-            ))
+            let near = did_you_mean(
+                node.as_str(),
+                fleet.members().iter().map(|member| member.id.as_str()),
+            );
+            Usage(format!("there is no node {node}{near}"))
         })?;
         if let Some(link) = self.links.get(node) {
             self.fresh_facts(&link).await.ok();
@@ -158,9 +157,9 @@ impl Master {
                 Some((content, Origin::AtHand(blob)))
                     if content.size <= Some(LARGEST_SHOWN_CONTENT) =>
                 {
-                    str::from_utf8(&blob.read()?)
-                        .into_iter()
-                        .for_each(|text| entry["content"] = text.into());
+                    if let Ok(text) = str::from_utf8(&blob.read()?) {
+                        entry["content"] = text.into();
+                    }
                 }
                 _ => {}
             }

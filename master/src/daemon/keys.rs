@@ -90,11 +90,10 @@ impl Master {
             }
             Decision::Pend(id, instance) => {
                 record(key(&id, instance.as_ref(), KeyState::Pending))?;
-                if case.key.is_none() {
-                    self.store
-                        .bound_pending()?
-                        .into_iter()
-                        .for_each(|dropped| self.links.dismiss(dropped));
+                if case.key.is_none()
+                    && let Some(dropped) = self.store.bound_pending()?
+                {
+                    self.links.dismiss(dropped);
                 }
                 (Verdict::Pending { id }, None)
             }

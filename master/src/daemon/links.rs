@@ -85,23 +85,14 @@ impl From<anyhow::Error> for NoAnswer {
     }
 }
 
-/// Runs when it is dropped.
-pub struct Cleanup<F: FnMut()>(pub F);
-
-impl<F: FnMut()> Drop for Cleanup<F> {
-    fn drop(&mut self) {
-        (self.0)();
-    }
-}
-
 impl Link {
     pub fn granted(&self, hash: Hash) -> Option<Origin> {
         self.grants.lock().iter().find_map(|contents| contents.get(&hash).cloned())
     }
 
-    pub fn grant(&self, contents: Contents) -> Cleanup<impl FnMut()> {
+    pub fn grant(&self, contents: Contents) -> impl Drop {
         self.grants.lock().push(contents.clone());
-        Cleanup(move || self.grants.lock().retain(|other| !Arc::ptr_eq(other, &contents)))
+        scopeguard::guard(contents, |ours| self.grants.lock().retain(|it| !Arc::ptr_eq(it, &ours)))
     }
 
     /// The answer comes on the request's own stream, so no node can answer for another.
@@ -206,7 +197,9 @@ impl Links {
             digest,
         });
         let old = self.links.lock().insert(node.clone(), link.clone());
-        old.iter().for_each(|old| old.connection.close(0u32.into(), b"its key connected again"));
+        if let Some(old) = old {
+            old.connection.close(0u32.into(), b"its key connected again");
+        }
         self.expected.lock().remove(&node);
         self.joins.send(node).ok();
         link
@@ -230,21 +223,16 @@ impl Links {
     /// Closes that key's connection if it is waiting at the gate.
     pub fn dismiss(&self, fingerprint: Hash) {
         let waiting = self.waiting.lock().remove(&fingerprint);
-        waiting
-            .iter()
-            .for_each(|connection| connection.close(0u32.into(), b"its key is no longer pending"));
+        if let Some(connection) = waiting {
+            connection.close(0u32.into(), b"its key is no longer pending");
+        }
     }
 
-    pub fn note_waiting(
-        &self,
-        fingerprint: Hash,
-        connection: &Connection,
-    ) -> Cleanup<impl FnMut() + use<'_>> {
+    pub fn note_waiting(&self, fingerprint: Hash, connection: &Connection) -> impl Drop + use<'_> {
         if let Some(old) = self.waiting.lock().insert(fingerprint, connection.clone()) {
             old.close(0u32.into(), b"its key connected again");
         }
-        let id = connection.stable_id();
-        Cleanup(move || {
+        scopeguard::guard(connection.stable_id(), move |id| {
             let mut waiting = self.waiting.lock();
             if waiting.get(&fingerprint).is_some_and(|current| current.stable_id() == id) {
                 waiting.remove(&fingerprint);

@@ -173,9 +173,9 @@ impl Master {
         tokio::spawn(self.clone().accept_minions(endpoint.clone()));
         tokio::spawn(self.clone().watch_for_drift());
         tokio::spawn(self.clone().accept_operators(operators, false));
-        shared
-            .into_iter()
-            .for_each(|socket| drop(tokio::spawn(self.clone().accept_operators(socket, true))));
+        if let Some(socket) = shared {
+            tokio::spawn(self.clone().accept_operators(socket, true));
+        }
         tokio::select! {
             () = self.stop.cancelled() => {}
             _ = terminate.recv() => {}

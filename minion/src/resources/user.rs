@@ -149,7 +149,9 @@ fn useradd(user: &User) -> Result<Vec<String>> {
         option("-G", &user.groups.iter().map(Name::as_str).collect::<Vec<_>>().join(","));
     }
     for (_, flag, value) in settings(user) {
-        value.iter().for_each(|value| option(flag, value));
+        if let Some(value) = value {
+            option(flag, &value);
+        }
     }
     let home = !user.system || user.home.is_some() || user.ssh_keys.is_some();
     argv.extend(user.system.then(|| "--system".to_owned()));

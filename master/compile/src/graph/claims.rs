@@ -94,9 +94,9 @@ fn rank(spec: &Spec) -> u8 {
 pub(super) fn relate(drafts: &mut [Draft], edges: &mut [Edges], problems: &mut Diagnostics) {
     let mut at_path: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     for (place, draft) in drafts.iter().enumerate() {
-        path_of(&draft.spec)
-            .into_iter()
-            .for_each(|(path, _)| at_path.entry(path.as_str()).or_default().push(place));
+        if let Some((path, _)) = path_of(&draft.spec) {
+            at_path.entry(path.as_str()).or_default().push(place);
+        }
     }
     let by_id: HashMap<_, _> =
         drafts.iter().enumerate().map(|(place, draft)| (draft.id.as_str(), place)).collect();

@@ -107,7 +107,9 @@ fn tidy(wanted: &mut Wanted, found: &Shape) {
 impl<'a> Wishes<'a> {
     fn add(&mut self, address: Address, mut wanted: Wanted, tags: &Shape) -> Address {
         wanted.shape.extend(tags.clone());
-        self.resources.get(&address).into_iter().for_each(|found| tidy(&mut wanted, &found.shape));
+        if let Some(found) = self.resources.get(&address) {
+            tidy(&mut wanted, &found.shape);
+        }
         self.desired.resources.insert(address.clone(), wanted);
         address
     }

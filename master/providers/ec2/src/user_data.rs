@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use saltern_common::values::unix_text;
 use saltern_plan::Bootstrap;
 
 const SCRIPT: &str = include_str!("../../../../packaging/bootstrap.sh");
@@ -12,7 +13,7 @@ pub const LARGEST_PART: usize = 9 << 10;
 
 /// cloud-init goes by the very first characters, and a shell trips over a carriage return.
 pub fn tidied(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').trim_start().replace("\r\n", "\n")
+    unix_text(text).trim_start().to_owned()
 }
 
 pub fn compose(bootstrap: &Bootstrap, users: Option<&str>) -> Result<String> {

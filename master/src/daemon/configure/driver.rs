@@ -133,7 +133,9 @@ impl Driver<'_> {
         let (here, away): (Vec<_>, Vec<_>) =
             self.rollout.awaited().into_iter().partition(|node| master.links.get(node).is_some());
         for node in here {
-            self.boots.iter().for_each(|_| caller.stage(&node, Stage::Enrolled, None));
+            if self.boots.is_some() {
+                caller.stage(&node, Stage::Enrolled, None);
+            }
             self.handle(Event::Connected(node)).await?;
         }
         Ok(away)

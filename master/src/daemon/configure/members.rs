@@ -27,10 +27,9 @@ impl Master {
         for (node, record) in
             self.store.nodes()?.into_iter().filter(|(node, _)| !except.contains(node))
         {
-            record
-                .revision
-                .into_iter()
-                .for_each(|revision| by_revision.entry(revision).or_default().push(node.clone()));
+            if let Some(revision) = record.revision {
+                by_revision.entry(revision).or_default().push(node);
+            }
         }
         for (hash, mut nodes) in by_revision {
             let revision = self.revision(hash)?;

@@ -144,11 +144,9 @@ impl Configuration {
         let (holds, mut pools) = (self.master.store.holds()?, BTreeMap::new());
         for member in self.fleet.members().iter().filter(|it| !holds.contains_key(&it.id)) {
             let is_ok = results.get(&member.id).is_some_and(|it| it.status == Status::Ok);
-            member
-                .pool
-                .as_deref()
-                .into_iter()
-                .for_each(|pool| *pools.entry(pool).or_insert(true) &= is_ok);
+            if let Some(pool) = member.pool.as_deref() {
+                *pools.entry(pool).or_insert(true) &= is_ok;
+            }
         }
         Ok(pools.into_iter().filter_map(|(pool, is_whole)| is_whole.then_some(pool)).collect())
     }

@@ -196,7 +196,9 @@ impl Configuration {
             self.revision.scrubber.scrub_report(report);
         }
         let event = Event::of_progress(node, stage, progress).filter(|_| phase != Phase::Preview);
-        event.into_iter().for_each(|event| self.caller.tell(event));
+        if let Some(event) = event {
+            self.caller.tell(event);
+        }
     }
 }
 

@@ -80,7 +80,9 @@ impl Master {
         let unheard = self.store.provisional_nodes(&id)?;
         ensure!(live.is_some() || !unheard.is_empty(), "the job {id} is over already");
         // Even if the disk is full, the nodes that are there are told.
-        live.iter().for_each(|live| live.cancel.cancel());
+        if let Some(live) = live {
+            live.cancel.cancel();
+        }
         self.store.cancel_job(&id)?;
         tracing::info!("{} cancelled {id}", caller.name);
         unheard

@@ -79,7 +79,9 @@ impl Master {
         caller: &Caller,
     ) -> Result<Job> {
         let id = JobId::generate();
-        revision.iter().for_each(|revision| revision.scrubber.scrub(&mut new.command));
+        if let Some(revision) = &revision {
+            revision.scrubber.scrub(&mut new.command);
+        }
         new.command.truncate(new.command.floor_char_boundary(2000));
         self.store
             .add_job(&id, &caller.name, &new)

@@ -152,7 +152,7 @@ impl Driver {
                 }
             }
             job.record(&std::mem::take(&mut results), &starting, &Caller::master()).await;
-            starting.into_iter().for_each(|node| drop(tasks.spawn(self.clone().attend(node))));
+            tasks.extend(starting.into_iter().map(|node| self.clone().attend(node)));
             // A cancel ends each running node too, so this is the one thing to wait for.
             let Some(first) = tasks.join_next().await else { return };
             // All that have ended by now share one write.
@@ -175,7 +175,9 @@ impl Driver {
                     bytes.0.len() as u64,
                     String::from_utf8_lossy(&bytes.0[..bytes.0.len().min(128 << 10)]).into_owned(),
                 );
-                job.revision.iter().for_each(|revision| revision.scrubber.scrub(&mut text));
+                if let Some(revision) = &job.revision {
+                    revision.scrubber.scrub(&mut text);
+                }
                 job.live.events.send(Event::Output { node: node.clone(), stream, text, size }).ok();
             }
         };

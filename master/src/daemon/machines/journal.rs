@@ -66,11 +66,9 @@ impl Journal for StoreJournal<'_> {
         for instance in &mut instances {
             instance.state = State::Stopped;
             // A machine whose plug is pulled says no goodbye.
-            master
-                .links
-                .get(&node_of(instance)?)
-                .iter()
-                .for_each(|link| link.connection.close(0u32.into(), b"it was stopped"));
+            if let Some(link) = master.links.get(&node_of(instance)?) {
+                link.connection.close(0u32.into(), b"it was stopped");
+            }
         }
         master.store.put_instances(&instances)?;
         self.tell(&instances, Stage::Stopped)

@@ -165,11 +165,9 @@ impl Rollout {
                     Ok(_) => vec![self.set(Action::Stage(node))],
                 };
             }
-            Event::Staged { node, disturbs } => self
-                .nodes
-                .get_mut(&node)
-                .into_iter()
-                .for_each(|(_, state)| *state = State::Staged { disturbs }),
+            Event::Staged { node, disturbs } => {
+                self.nodes.entry(node).and_modify(|(_, state)| *state = State::Staged { disturbs });
+            }
             Event::Unhealthy(nodes) => {
                 self.census = if matches!(self.census, Census::Underway(false)) {
                     Census::Taken(nodes, now)
