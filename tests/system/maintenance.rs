@@ -10,8 +10,12 @@ fn a_backup_opens_only_whole_with_its_passphrase_in_an_empty_place() {
         (Project::plain_master(&format!("127.0.0.1:{}", free_port())), Project::empty());
     old.saltern(&["backup", "file"]).exits(2).says("set SALTERN_PASSPHRASE");
     old.environment.push(("SALTERN_PASSPHRASE", "a long passphrase".to_owned()));
-    old.saltern(&["backup", "cluster.toml"]).exits(2).says("is not a backup");
-    old.saltern(&["plan", "--out", "cluster.toml"]).exits(2).says("is not a plan");
+    std::os::unix::fs::symlink("states/app.toml", old.path("link")).unwrap();
+    nix::unistd::mkfifo(&old.path("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    for other in ["cluster.toml", "link", "pipe", "states"] {
+        old.saltern(&["backup", other]).exits(2).says("is not a backup");
+        old.saltern(&["plan", "--out", other]).exits(2).says("is not a plan");
+    }
     old.saltern(&["backup", "file"]).ok();
     old.saltern(&["restore", "file"]).exits(2).says("has a master's data already");
     let whole = std::fs::read(old.path("file")).unwrap();
@@ -21,6 +25,9 @@ fn a_backup_opens_only_whole_with_its_passphrase_in_an_empty_place() {
     new.saltern(&["restore", "whole"]).exits(2).says("not the backup's passphrase");
     new.environment = old.environment.clone();
     new.saltern(&["restore", "cut"]).exits(1).says("the backup is damaged");
+    new.write(".saltern/secrets.key", "the only copy");
+    new.saltern(&["restore", "whole"]).exits(2).says("move it away first");
+    std::fs::remove_file(new.path(".saltern/secrets.key")).unwrap();
     new.saltern(&["restore", "whole"]).ok();
     assert_eq!(new.master()["fingerprint"], old.master()["fingerprint"]);
 

@@ -7,10 +7,11 @@ use age::secrecy::SecretString;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
 
-use super::Exit;
 use super::client::Client;
 use super::show::{self, Printer};
 use super::workspace::Workspace;
+use super::{Exit, ensure_replaceable};
+use crate::cipher;
 use crate::control::{Event, Request, Usage};
 
 const PASSPHRASE: &str = "SALTERN_PASSPHRASE";
@@ -46,13 +47,8 @@ pub async fn backup(workspace: &Workspace, file: &Path, printer: Printer) -> Res
         workspace.remote.is_some() || workspace.has_master(),
         Usage("this project has no master to back up".to_owned())
     );
-    let holds_something_else = std::fs::File::open(file).is_ok_and(|old| {
-        old.metadata().is_ok_and(|it| it.len() > 0) && age::Decryptor::new(old).is_err()
-    });
-    ensure!(
-        !holds_something_else,
-        Usage(format!("{} exists and is not a backup; choose another name", file.display()))
-    );
+    let is_backup = || std::fs::File::open(file).is_ok_and(|old| age::Decryptor::new(old).is_ok());
+    ensure_replaceable(file, "a backup", is_backup)?;
     let mut recipient = age::scrypt::Recipient::new(passphrase(&["Passphrase: ", "Again: "])?);
     recipient.set_work_factor(WORK_FACTOR);
     let partial = tempfile::NamedTempFile::new_in(std::path::absolute(file)?.with_file_name(""));
@@ -82,7 +78,7 @@ pub fn restore(workspace: &Workspace, file: &Path, printer: Printer) -> Result<E
     );
     let folder = workspace.data_dir.display();
     ensure!(
-        !workspace.has_master(),
+        !workspace.has_master() && !cipher::key_file(&workspace.data_dir).exists(),
         Usage(format!("{folder} has a master's data already; move it away first"))
     );
     let encrypted = std::fs::File::open(file)

@@ -13,7 +13,7 @@ use super::arguments::{Consent, Down, GraphFormat, Node, Plan, Up};
 use super::client::Client;
 use super::show::{self, Printer, Progress};
 use super::workspace::Workspace;
-use super::{Exit, master, set};
+use super::{Exit, ensure_replaceable, master, set};
 use crate::control::{
     Goal, Info, Intent, KeyList, KeyState, NodeVerb, PlanReport, PlanRow, Request, UpReport, Usage,
 };
@@ -48,12 +48,7 @@ async fn carry_out(client: &Client<'_>, plan: &PlanReport) -> Result<(UpReport, 
 
 pub async fn plan(workspace: &Workspace, arguments: Plan, printer: Printer) -> Result<Exit> {
     if let Some(file) = &arguments.out {
-        let holds_something_else =
-            file.metadata().is_ok_and(|it| it.len() > 0) && read_saved(file).is_err();
-        ensure!(
-            !holds_something_else,
-            Usage(format!("{} exists and is not a plan; choose another name", file.display()))
-        );
+        ensure_replaceable(file, "a plan", || read_saved(file).is_ok())?;
     }
     let (client, intent, _) = prepare(workspace, Goal::Up).await?;
     let plan: PlanReport =

@@ -23,15 +23,16 @@ mod show;
 mod tokens;
 mod workspace;
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
 
 use self::arguments::{Arguments, Command, MasterCommand};
 use self::show::Printer;
 use self::workspace::Workspace;
-use crate::control::Failure;
+use crate::control::{Failure, Usage};
 
 /// The exit codes that scripts rely on.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,6 +47,16 @@ impl Exit {
     fn of(ok: bool) -> Self {
         if ok { Self::Success } else { Self::Failure }
     }
+}
+
+/// An output is renamed into place, which would destroy a link or a device such as `/dev/null`.
+fn ensure_replaceable(file: &Path, kind: &str, is_of_kind: impl FnOnce() -> bool) -> Result<()> {
+    let Ok(old) = file.symlink_metadata() else { return Ok(()) };
+    ensure!(
+        old.is_file() && (old.len() == 0 || is_of_kind()),
+        Usage(format!("{} exists and is not {kind}; choose another name", file.display()))
+    );
+    Ok(())
 }
 
 pub fn main() -> ExitCode {
