@@ -111,7 +111,7 @@ fn a_packaged_master_is_shared_over_ssh_upgrades_its_minion_and_moves_by_backup(
     old.wait_until("! systemctl is-active saltern@shop");
     old.run("saltern -C /var/lib/saltern/shop down --yes").exits(2).says("restored elsewhere");
 
-    new.sh("dpkg --purge saltern; ! systemctl is-active saltern@shop; test -e /var/lib/saltern/shop/.saltern/ca/key.pem");
+    new.sh("dpkg --purge saltern; ! systemctl is-active saltern@shop && test -e /var/lib/saltern/shop/.saltern/ca/key.pem");
     web.sh("dpkg --remove saltern-minion; test -e /var/lib/saltern-minion/minion.key");
     // rpm knows nothing of what Debian has installed.
     new.sh("rpm --install --nodeps /packages/*.rpm; rpm --verify --nodeps saltern saltern-minion");
