@@ -11,7 +11,7 @@ use saltern_common::wire::{Progress, Reply, Request};
 use saltern_common::{JobId, NodeId};
 use saltern_compile::Fleet;
 use saltern_compile::target::Target;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Master;
 use super::jobs::NewJob;
@@ -23,6 +23,10 @@ use crate::control::{
 
 /// After the master starts, minions take this long to notice and come back.
 const RETURN_TIME: Duration = Duration::from_secs(7);
+/// The answers of many more would overflow the socket's buffer, and wait to be sent again.
+const ASKED_AT_ONCE: usize = 2048;
+/// A node that is slower than this makes way for the next.
+const TURN: Duration = Duration::from_millis(250);
 const FACTS_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many nodes send their file at once, and how long one may send nothing.
 const READERS: usize = 16;
@@ -47,6 +51,15 @@ impl Selection {
             .first()
             .map_or(Ok(()), |id| Err(Usage(format!("there is no node {id}")).into()))
     }
+}
+
+async fn in_turn<T>(turn: OwnedSemaphorePermit, answer: impl Future<Output = T>) -> T {
+    let mut answer = std::pin::pin!(answer);
+    if let Ok(prompt) = tokio::time::timeout(TURN, &mut answer).await {
+        return prompt;
+    }
+    drop(turn);
+    answer.await
 }
 
 impl Master {
@@ -106,8 +119,11 @@ impl Master {
         T: Default + Send + 'static,
         F: Future<Output = Result<T, NoAnswer>> + Send + 'static,
     {
-        let asked: Vec<_> =
-            nodes.iter().map(|node| self.reach(node).map(|link| tokio::spawn(ask(link)))).collect();
+        let (turns, mut asked) = (Arc::new(Semaphore::new(ASKED_AT_ONCE)), Vec::new());
+        for node in &nodes {
+            let turn = turns.clone().acquire_owned().await?;
+            asked.push(self.reach(node).map(|link| tokio::spawn(in_turn(turn, ask(link)))));
+        }
         let mut results = BTreeMap::new();
         for (node, asked) in nodes.into_iter().zip(asked) {
             let answer = match asked {
@@ -234,5 +250,21 @@ async fn relay_file(link: &Link, request: &Request, caller: &Caller) -> Result<C
             }
             other => return Err(other.into()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_slow_node_makes_way_and_its_answer_still_counts() {
+        let turns = Arc::new(Semaphore::new(1));
+        let (answer, answered) = tokio::sync::oneshot::channel();
+        let slow = tokio::spawn(in_turn(turns.clone().acquire_owned().await.unwrap(), answered));
+        let next = tokio::time::timeout(Duration::from_secs(60), turns.acquire()).await;
+        assert!(next.is_ok(), "the slow node kept its turn");
+        answer.send("late").unwrap();
+        assert_eq!(slow.await.unwrap(), Ok("late"));
     }
 }
