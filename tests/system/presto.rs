@@ -44,10 +44,12 @@ fn under_load(project: &Project, work: impl FnOnce() + Send) {
     std::thread::scope(|scope| {
         let work = scope.spawn(work);
         while !work.is_finished() {
-            let query = [url.trim(), "SELECT count(*) FROM tpch.tiny.lineitem"];
+            // Not `orders` or `lineitem`: for those the tpch connector counts the workers twice,
+            // and fails if one joins in between.
+            let query = [url.trim(), "SELECT count(*) FROM tpch.tiny.partsupp"];
             assert_eq!(
                 run(Command::new(in_repository("scripts/presto-sql")).args(query)).ok().stdout,
-                "60175\n"
+                "8000\n"
             );
         }
     });
