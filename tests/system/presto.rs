@@ -13,7 +13,7 @@ fn with_packed_presto() -> Project {
     let project = Project::init("presto");
     let settings = run(&mut Command::new(in_repository("scripts/presto-archives.sh"))).ok().stdout;
     let quick =
-        ["set", "presto.jvm_options=[\"-XX:TieredStopAtLevel=1\"]", "presto.drain_grace=7s"];
+        ["set", "presto.jvm_options=[\"-XX:TieredStopAtLevel=1\"]", "presto.drain_grace=10s"];
     project.saltern(&quick.into_iter().chain(settings.lines()).collect::<Vec<_>>()).ok();
     project
 }
