@@ -129,20 +129,21 @@ pub struct Fleet {
 impl Fleet {
     /// With no `cluster`, no node has a role.
     pub fn new(cluster: Option<&Cluster>, mut members: Vec<Member>) -> Self {
-        for member in &mut members {
-            let Some(cluster) = cluster else { break };
-            let pool = member
-                .pool
-                .as_ref()
-                .and_then(|pool| cluster.pool_named(pool))
-                .map(|pool| &pool.roles);
-            let assigned = cluster
-                .assign
-                .iter()
-                .filter(|it| it.target.matches(member, None))
-                .map(|it| &it.roles);
-            for role in Vec::from_iter(pool.into_iter().chain(assigned).flatten()) {
-                member.roles.extend((!member.roles.contains(role)).then(|| role.clone()));
+        if let Some(cluster) = cluster {
+            for member in &mut members {
+                let pool = member
+                    .pool
+                    .as_ref()
+                    .and_then(|pool| cluster.pool_named(pool))
+                    .map(|pool| &pool.roles);
+                let assigned = cluster
+                    .assign
+                    .iter()
+                    .filter(|it| it.target.matches(member, None))
+                    .map(|it| &it.roles);
+                for role in Vec::from_iter(pool.into_iter().chain(assigned).flatten()) {
+                    member.roles.extend((!member.roles.contains(role)).then(|| role.clone()));
+                }
             }
         }
         members.sort_by(|a, b| (&a.pool, a.index, &a.id).cmp(&(&b.pool, b.index, &b.id)));
